@@ -1,0 +1,3 @@
+"""Absorber catalogs from quasar survey archives."""
+
+__version__ = "0.1.0"

@@ -1,0 +1,1 @@
+"""The catalog: schema, shards and merge."""

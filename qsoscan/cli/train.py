@@ -1,0 +1,26 @@
+from pathlib import Path
+from typing import Any
+
+import click
+
+from qsoscan.cli import options
+
+
+@click.command()
+@options.network
+@click.option("-o", "--output", "directory", type=options.NEW_DIRECTORY, required=True, help="Model directory.")
+@options.architecture
+@click.option("--minutes", type=options.POSITIVE, default=60.0, help="Length of the run.")
+@options.seed
+@click.option("--patience", type=click.IntRange(1), default=8, help="Stop after this many checks (of 20) with no gain.")
+@click.option("--start-from", type=options.EXISTING_DIRECTORY, help="Begin with this directory's weights.")
+@click.option("--overwrite", is_flag=True, help="Replace a finished network of the same name.")
+def train(directory: Path, **settings: Any) -> None:
+    """Train NETWORK on mocks made on the fly.
+
+    Run the same command again to resume an interrupted run.
+    """
+    from qsoscan.training.session import train_network
+
+    loss = train_network(directory=directory, **settings)
+    click.echo(f"Best validation loss {loss:.5g}; weights and card are in {directory}")

@@ -1,0 +1,1 @@
+"""Work units, and the processes and ranks that run them."""

@@ -1,0 +1,1 @@
+"""Simulated sightlines, and writers of survey formats."""

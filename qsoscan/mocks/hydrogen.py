@@ -1,0 +1,69 @@
+"""Hydrogen absorption at survey resolution: a log-normal forest and the strong systems."""
+
+import numpy as np
+from scipy.ndimage import gaussian_filter1d
+
+from qsoscan.jit import compiled
+from qsoscan.mocks.fields import sample_rows, smooth_noise
+from qsoscan.physics.atomic import C_KMS, LYMAN_ALPHA, LYMAN_LIMIT, LYMAN_SERIES
+from qsoscan.physics.voigt import voigt_optical_depth
+
+STEP_KMS = 25.0
+FOREST_CONTRAST = 1.9  # scatter of ln optical depth
+STRONG_B_KMS = 28.0
+
+
+def effective_optical_depth(z: np.ndarray) -> np.ndarray:
+    """Minus the log of the mean Ly-alpha transmission (Kim et al. 2007)."""
+    return 0.0023 * (1 + z) ** 3.65
+
+
+def draw_forest(rng: np.random.Generator, wave: np.ndarray, z_qso: np.ndarray, lsf_sigma_kms: float) -> np.ndarray:
+    """(spectra, pixels) transmission of the Lyman series forest."""
+    transmission = np.ones((z_qso.size, wave.size), np.float32)
+    pixels = int(np.searchsorted(wave, LYMAN_ALPHA * (1 + z_qso.max()) + 20))
+    if pixels < 2:
+        return transmission
+    velocity = np.arange(0.0, C_KMS * np.log(wave[pixels - 1] / wave[0]) + STEP_KMS, STEP_KMS)
+    z = wave[0] * np.exp(velocity / C_KMS) / LYMAN_ALPHA - 1
+    field = gaussian_filter1d(rng.standard_normal((z_qso.size, z.size), np.float32), 1.3) * np.float32(1.85)
+    field += np.float32(0.5) * smooth_noise(rng, z_qso.size, velocity, 250.0)
+    tau = np.exp(np.float32(FOREST_CONTRAST) * field) * _median_optical_depth(z)
+    # The quasar ionises its surroundings, and nothing lies behind it.
+    distance_kms = (C_KMS * np.log((1 + z_qso) / (1 + z[0]))).astype(np.float32)[:, None] - velocity.astype("f4")
+    tau *= np.clip(distance_kms / np.float32(1500), 0, 1)
+    total = tau.copy()
+    for line_wave, oscillator, _ in LYMAN_SERIES[1:]:
+        shift = round(C_KMS * np.log(LYMAN_ALPHA / line_wave) / STEP_KMS)
+        total[:, :-shift] += tau[:, shift:] * np.float32(oscillator * line_wave / np.prod(LYMAN_SERIES[0, :2]))
+    observed = gaussian_filter1d(np.exp(-total), lsf_sigma_kms / STEP_KMS, truncate=3)
+    index = C_KMS * np.log(wave[:pixels] / wave[0]) / STEP_KMS
+    transmission[:, :pixels] = sample_rows(observed, index, np.zeros(z_qso.size))
+    return transmission
+
+
+def _median_optical_depth(z: np.ndarray) -> np.ndarray:
+    """The scale at which the log-normal forest has the observed mean transmission."""
+    log_scale = np.linspace(-8, 6, 60)
+    nodes, weights = np.polynomial.hermite_e.hermegauss(40)
+    mean_flux = np.exp(-np.exp(log_scale[:, None] + FOREST_CONTRAST * nodes)) @ weights / weights.sum()
+    return np.exp(np.interp(effective_optical_depth(z), -np.log(mean_flux), log_scale)).astype(np.float32)
+
+
+@compiled
+def imprint_strong_systems(
+    transmission: np.ndarray, wave: np.ndarray, row: np.ndarray, z: np.ndarray, log_nhi: np.ndarray
+) -> None:
+    """Multiply `transmission` by the Lyman lines, damping wings and Lyman limit of each system."""
+    for system in range(z.size):
+        column, stretch = 10 ** log_nhi[system], 1 + z[system]
+        reach = 2.0 + 150 * np.sqrt(column / 1e21)  # rest Angstrom, to an optical depth near 0.002
+        for line_wave, oscillator, gamma in LYMAN_SERIES:
+            first = np.searchsorted(wave, (line_wave - reach) * stretch)
+            for pixel in range(first, np.searchsorted(wave, (line_wave + reach) * stretch)):
+                tau = voigt_optical_depth(wave[pixel] / stretch, line_wave, oscillator, gamma, column, STRONG_B_KMS)
+                transmission[row[system], pixel] *= np.exp(-tau)
+            reach = max(reach / 4, 2.0)
+        for pixel in range(np.searchsorted(wave, LYMAN_LIMIT * stretch)):
+            tau = 6.3e-18 * column * (wave[pixel] / stretch / LYMAN_LIMIT) ** 3
+            transmission[row[system], pixel] *= np.exp(-tau)

@@ -1,0 +1,97 @@
+"""Devices, precision, graph compilation and prefetching: all that is particular to TensorFlow.
+
+Keras and TensorFlow are imported on first use, because that takes seconds.
+"""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+
+from qsoscan.errors import SetupError
+
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+
+Item = TypeVar("Item")
+Inference = Callable[[np.ndarray], np.ndarray]
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where and how one process runs its networks."""
+
+    device: str
+    precision: str
+    threads: int
+
+
+def choose_gpu(visible_gpus: int, local_rank: int, device: str) -> int | None:
+    """Index of this process's GPU among those that it can see, or None for the CPU."""
+    if device == "gpu" and not visible_gpus:
+        raise SetupError("--device gpu was given, but TensorFlow sees no GPU; install the `gpu` extra or use --device cpu")
+    return local_rank % visible_gpus if visible_gpus and device != "cpu" else None
+
+
+def place(device: str = "auto", precision: str = "auto", local_rank: int = 0, threads: int = 1) -> Placement:
+    """Bind this process. Call it before any network is built: TensorFlow cannot rebind afterwards."""
+    import keras
+
+    if keras.backend.backend() == "tensorflow":
+        import tensorflow as tf
+
+        gpus = tf.config.list_physical_devices("GPU")
+        gpu = choose_gpu(len(gpus), local_rank, device)
+        tf.config.set_visible_devices([] if gpu is None else [gpus[gpu]], "GPU")
+        if gpu is not None:
+            tf.config.experimental.set_memory_growth(gpus[gpu], True)  # ranks may share it
+        tf.config.threading.set_intra_op_parallelism_threads(threads)
+        tf.config.threading.set_inter_op_parallelism_threads(1)
+    else:
+        gpu = choose_gpu(sum(name.startswith("gpu") for name in keras.distribution.list_devices()), 0, device)
+    mixed = precision == "mixed" or (precision == "auto" and gpu is not None)
+    policy = "float32" if not mixed else "mixed_bfloat16" if gpu is None else "mixed_float16"
+    keras.config.set_dtype_policy(policy)
+    return Placement("cpu" if gpu is None else f"gpu:{gpu}", policy, threads)
+
+
+def compile_inference(model: Any, xla: bool = False) -> Inference:
+    """`model` as a function of numpy arrays."""
+    import keras
+
+    if keras.backend.backend() != "tensorflow":
+        return model.predict_on_batch
+    import tensorflow as tf
+
+    function = tf.function(model.call, jit_compile=xla, autograph=False)
+    graph = function.get_concrete_function(tf.TensorSpec(model.input_shape, tf.float32))
+    # asarray, unlike Tensor.numpy, does not copy.
+    return lambda inputs: np.asarray(graph(tf.constant(inputs)))
+
+
+def prefetch(items: Iterable[Item], ahead: int = 2) -> Iterator[Item]:
+    """`items`, made on a `tf.data` thread while the caller works on earlier ones."""
+    import tensorflow as tf
+
+    # Only a token passes through TensorFlow, which would copy arrays and wrap exceptions.
+    ready: deque[Item] = deque()
+    failures: list[BaseException] = []
+
+    def produce() -> Iterator[bool]:
+        try:
+            for item in items:
+                ready.append(item)
+                yield True
+        except BaseException as failure:
+            failures.append(failure)
+
+    options = tf.data.Options()
+    options.autotune.enabled = False
+    options.experimental_optimization.apply_default_optimizations = False
+    tokens = tf.data.Dataset.from_generator(produce, output_signature=tf.TensorSpec((), tf.bool))
+    for _ in tokens.prefetch(ahead).with_options(options):
+        yield ready.popleft()
+    if failures:
+        raise failures[0]

@@ -1,0 +1,1 @@
+"""Atomic data, line profiles and the sky."""

@@ -1,0 +1,37 @@
+"""The one batch type that readers and mocks hand to the pipeline."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+# Resolution varies slowly, so every batch samples it at the same few wavelengths.
+LSF_KNOTS = np.geomspace(3000.0, 25000.0, 64)
+
+
+@dataclass(frozen=True)
+class Spectra:
+    """Quasar spectra on their native pixels, which they share.
+
+    wave: (pixels,) float64, observed vacuum Angstrom, ascending.
+    flux, ivar: (spectra, pixels) float32. A pixel whose ivar is not positive and finite, or
+        whose flux is not finite, is masked.
+    lsf_sigma_kms: (spectra, LSF_KNOTS.size) float32, Gaussian sigma of the line spread.
+    z_qso: (spectra,) float64.
+    joins: observed (min, max) wavelengths at which the spectrograph's arms meet.
+    """
+
+    wave: np.ndarray
+    flux: np.ndarray
+    ivar: np.ndarray
+    lsf_sigma_kms: np.ndarray
+    z_qso: np.ndarray
+    joins: tuple[tuple[float, float], ...] = ()
+
+    def __len__(self) -> int:
+        return len(self.z_qso)
+
+
+def pixel_edges(wave: np.ndarray) -> np.ndarray:
+    """The wave.size + 1 boundaries of pixels with the given centres."""
+    middle = 0.5 * (wave[1:] + wave[:-1])
+    return np.concatenate(([2 * wave[0] - middle[0]], middle, [2 * wave[-1] - middle[-1]]))

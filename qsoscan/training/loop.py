@@ -1,0 +1,139 @@
+"""The one training loop."""
+
+import json
+import logging
+import time
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+
+from qsoscan import __version__
+from qsoscan.errors import SetupError
+from qsoscan.files import atomic_path
+from qsoscan.mocks.sightlines import BATCH_SIZE, Stream
+from qsoscan.networks.store import StoredNetwork, build_model, file_stem, save_network
+from qsoscan.training.recipe import Examples, Recipe
+
+log = logging.getLogger(__name__)
+
+CHECKS = 20  # validations, each with a checkpoint, in a full run
+WARM_UP = 0.02  # shares of the run over which the learning rate rises, and falls
+COOL_DOWN = 0.7
+
+
+@dataclass
+class Progress:
+    checks: int = 0
+    steps: int = 0
+    mock_spectra: int = 0
+    best_loss: float = float("inf")
+    best_check: int = 0
+
+
+def train(
+    recipe: Recipe, directory: Path, minutes: float, seed: int, patience: int, start: StoredNetwork | None = None
+) -> float:
+    """Train for `minutes`, or until `patience` checks in a row bring no gain; return the best validation loss.
+
+    The best weights and their card are kept in `directory`. An interrupted run goes on from its checkpoint.
+    """
+    keras.utils.set_random_seed(seed)
+    hyperparameters = start.card["hyperparameters"] if start else recipe.hyperparameters
+    model = start.build() if start else build_model(recipe.network, recipe.architecture, hyperparameters)
+    model.compile(optimizer=_make_optimizer(recipe), loss=recipe.loss)
+    model.optimizer.build(model.trainable_variables)
+    settings = {
+        "mocks": recipe.mocks, "optimizer": recipe.optimizer, "learning_rate": recipe.learning_rate,
+        "batch_size": recipe.batch_size, "minutes": minutes, "seed": seed,
+        "started_from": start.card["recipe"] if start else None,
+    }  # fmt: skip
+    checkpoint = Checkpoint(directory / file_stem(recipe.network, recipe.architecture), settings)
+    progress = checkpoint.restore(model)
+    validation = _validation_examples(recipe)
+    batches = _training_batches(recipe, np.random.default_rng([Stream.TRAINING, seed, progress.checks]), progress)
+
+    seconds_per_check = 60 * minutes / CHECKS
+    while progress.checks < CHECKS and progress.checks - progress.best_check < patience:
+        started, share = time.monotonic(), 0.0
+        while share < 1:
+            done = (progress.checks + share) / CHECKS
+            rate = recipe.learning_rate * min(0.02 + done / WARM_UP, 1, (1 - done) / COOL_DOWN)
+            model.optimizer.learning_rate.assign(rate)
+            model.train_on_batch(*next(batches))
+            progress.steps += 1
+            share = (time.monotonic() - started) / seconds_per_check
+        loss = float(model.evaluate(*validation, batch_size=recipe.batch_size, verbose=0))
+        progress.checks += 1
+        log.info("check %d/%d: %d steps, validation loss %.5g", progress.checks, CHECKS, progress.steps, loss)
+        if loss < progress.best_loss:
+            progress.best_loss, progress.best_check = loss, progress.checks
+            effort = {"steps": progress.steps, "mock_spectra": progress.mock_spectra}
+            save_network(
+                directory, model, recipe.network, recipe.architecture, hyperparameters=hyperparameters,
+                recipe={**settings, **effort, "qsoscan": __version__}, scores={"validation_loss": loss},
+            )  # fmt: skip
+        checkpoint.save(model, progress)
+    checkpoint.remove()
+    return progress.best_loss
+
+
+def _make_optimizer(recipe: Recipe) -> Any:
+    if recipe.optimizer == "Muon":
+        return keras.optimizers.Muon(weight_decay=0.01, global_clipnorm=1.0, exclude_layers=["head", "position"])
+    return keras.optimizers.Adam(global_clipnorm=1.0)
+
+
+def _validation_examples(recipe: Recipe) -> Examples:
+    rng = np.random.default_rng([Stream.VALIDATION, 0])
+    inputs, targets = zip(*(recipe.make_examples(rng) for _ in range(recipe.validation_batches)), strict=True)
+    return np.concatenate(inputs), np.concatenate(targets)
+
+
+def _training_batches(recipe: Recipe, rng: np.random.Generator, progress: Progress) -> Iterator[Examples]:
+    """Random batches from a pool in which fresh examples keep replacing the oldest."""
+    pool: list[np.ndarray] = []
+    made = used = 0
+    while True:
+        # The head start keeps the first examples from being used over and over.
+        while made < used / recipe.uses_per_example + min(used + 4 * recipe.batch_size, recipe.pool_size / 4):
+            fresh = recipe.make_examples(rng)
+            pool = pool or [np.empty((recipe.pool_size, *part.shape[1:]), part.dtype) for part in fresh]
+            slots = (made + np.arange(len(fresh[0]))) % recipe.pool_size
+            pool[0][slots], pool[1][slots] = fresh
+            made += slots.size
+            progress.mock_spectra += BATCH_SIZE
+        chosen = rng.integers(min(made, recipe.pool_size), size=recipe.batch_size)
+        used += recipe.batch_size
+        yield pool[0][chosen], pool[1][chosen]
+
+
+class Checkpoint:
+    """The weights, optimizer state and progress of an unfinished run."""
+
+    def __init__(self, stem: Path, settings: dict[str, Any]) -> None:
+        self.weights = stem.with_suffix(".checkpoint.weights.h5")
+        self.state = stem.with_suffix(".checkpoint")
+        self.settings = settings
+
+    def restore(self, model: Any) -> Progress:
+        if not self.state.exists():
+            return Progress()
+        state = json.loads(self.state.read_bytes())
+        if state["settings"] != self.settings:
+            raise SetupError(f"{self.state} is from a run with other settings; repeat those, or delete it")
+        model.load_weights(self.weights)
+        log.info("resuming after check %d", state["progress"]["checks"])
+        return Progress(**state["progress"])
+
+    def save(self, model: Any, progress: Progress) -> None:
+        with atomic_path(self.state) as state, atomic_path(self.weights) as weights:
+            model.save_weights(weights)
+            state.write_text(json.dumps({"settings": self.settings, "progress": asdict(progress)}))
+
+    def remove(self) -> None:
+        self.state.unlink()
+        self.weights.unlink()

@@ -1,0 +1,62 @@
+"""Recipes for the reference networks, which train on the standard WEAVE-like mocks as the paper's do."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+from keras import ops
+
+from qsoscan.analysis.reference import continuum_inputs, to_paper_grid
+from qsoscan.mocks.sightlines import BATCH_SIZE, MIN_LINE_SNR, STANDARD_TEST, draw_mocks
+from qsoscan.networks.layout import PAPER_REST_WAVE
+from qsoscan.training.recipe import Examples, Recipe
+
+MOCKS = "the standard WEAVE-like population"
+# The U-Net is blind to position, so crops teach it the same as whole spectra, in many more steps.
+CROP_PIXELS = 1024
+
+
+def lines_recipe(line_weight: float = 2.0) -> Recipe:
+    return Recipe(
+        "lines", "paper", MOCKS, _line_examples, partial(_weighted_cross_entropy, line_weight), "Adam",
+        learning_rate=1.5e-3, batch_size=32, uses_per_example=1, pool_size=8192, validation_batches=16,
+    )  # fmt: skip
+
+
+def continuum_recipe() -> Recipe:
+    return Recipe(
+        "continuum", "paper", MOCKS, _continuum_examples, _masked_squared_error, "Adam",
+        learning_rate=1e-4, batch_size=32, uses_per_example=3, pool_size=4096, validation_batches=16,
+    )  # fmt: skip
+
+
+def _line_examples(rng: np.random.Generator) -> Examples:
+    mocks = draw_mocks(rng, STANDARD_TEST, BATCH_SIZE)
+    flux = to_paper_grid(mocks.spectra, mocks.spectra.flux / mocks.continuum - 1)
+    lines = mocks.lines[mocks.lines["snr"] >= MIN_LINE_SNR]
+    stretch = 1 + mocks.spectra.z_qso[lines["row"]]
+    steps = np.zeros((len(flux), PAPER_REST_WAVE.size + 1), np.int16)
+    np.add.at(steps, (lines["row"], np.searchsorted(PAPER_REST_WAVE, lines["wave_min"] / stretch)), 1)
+    np.add.at(steps, (lines["row"], np.searchsorted(PAPER_REST_WAVE, lines["wave_max"] / stretch)), -1)
+    labels = np.cumsum(steps, axis=1)[:, :-1] > 0
+
+    used = PAPER_REST_WAVE.size // CROP_PIXELS * CROP_PIXELS
+    flux, labels = (image[:, :used].reshape(-1, CROP_PIXELS) for image in (flux, labels))
+    covered = np.isfinite(flux).any(axis=1)
+    return np.nan_to_num(flux[covered])[..., None], labels[covered].astype(np.float32)
+
+
+def _continuum_examples(rng: np.random.Generator) -> Examples:
+    mocks = draw_mocks(rng, STANDARD_TEST, BATCH_SIZE)
+    flux, scale = continuum_inputs(mocks.spectra)
+    return flux, np.nan_to_num(to_paper_grid(mocks.spectra, mocks.continuum) / scale)
+
+
+def _weighted_cross_entropy(line_weight: float, labels: Any, logits: Any) -> Any:
+    """The paper's equation 3."""
+    line_logit = logits[..., 1] - logits[..., 0]
+    return ops.mean(line_weight * labels * ops.softplus(-line_logit) + (1 - labels) * ops.softplus(line_logit))
+
+
+def _masked_squared_error(continuum: Any, fitted: Any) -> Any:
+    return ops.mean(ops.where(continuum > 0, ops.square(fitted - continuum), 0.0))

@@ -7,3 +7,7 @@ class SetupError(Exception):
 
 class UnreadableFile(Exception):
     """One input cannot be read. The job records the cause and goes on."""
+
+
+class WorkerFailure(Exception):
+    """A worker process died, so the job is incomplete: exit status 1."""

@@ -1,11 +1,14 @@
 """The one batch type that readers and mocks hand to the pipeline."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from qsoscan.jit import compiled
+
 # Resolution varies slowly, so every batch samples it at the same few wavelengths.
 LSF_KNOTS = np.geomspace(3000.0, 25000.0, 64)
+PER_SPECTRUM = ("flux", "ivar", "lsf_sigma_kms", "z_qso")
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,18 @@ class Spectra:
 
     def __len__(self) -> int:
         return len(self.z_qso)
+
+    def select(self, rows: list[int] | np.ndarray) -> "Spectra":
+        return replace(self, **{name: getattr(self, name)[rows] for name in PER_SPECTRUM})
+
+    def pixel_lsf_sigma_kms(self) -> np.ndarray:
+        return np.array([np.interp(self.wave, LSF_KNOTS, row) for row in self.lsf_sigma_kms], np.float32)
+
+
+@compiled
+def usable_ivar(flux: float, ivar: float) -> np.float32:
+    """A pixel's inverse variance, or zero if it is masked."""
+    return np.float32(ivar if (ivar > 0) & (ivar < np.inf) & (abs(flux) < np.inf) else np.float32(0))
 
 
 def pixel_edges(wave: np.ndarray) -> np.ndarray:

@@ -1,8 +1,11 @@
 """The paper's own pre- and post-processing, for the reference networks."""
 
 import numpy as np
+from scipy.special import expit
 
-from qsoscan.networks.layout import PAPER_REST_WAVE
+from qsoscan.catalog.schema import TABLES
+from qsoscan.networks.layout import PAPER_PIXEL, PAPER_REST_WAVE
+from qsoscan.networks.runtime import Inference
 from qsoscan.spectra import Spectra
 
 NORMALISING_WINDOW = np.abs(PAPER_REST_WAVE - 1450) < 25
@@ -24,3 +27,41 @@ def continuum_inputs(spectra: Spectra) -> tuple[np.ndarray, np.ndarray]:
     window = np.ma.masked_invalid(flux[:, NORMALISING_WINDOW])
     scale = np.ma.median(window, axis=1).filled(np.nanmedian(flux, axis=1))[:, None]
     return np.nan_to_num(flux / scale), scale
+
+
+def fit_continuum(autoencoder: Inference, spectra: Spectra) -> np.ndarray:
+    """The autoencoder's continuum on the native pixels."""
+    flux, scale = continuum_inputs(spectra)
+    rows = zip(spectra.z_qso, autoencoder(flux) * scale, strict=True)
+    return np.array([np.interp(spectra.wave / (1 + z_qso), PAPER_REST_WAVE, fitted) for z_qso, fitted in rows])
+
+
+class PaperDetector:
+    """Runs the U-Net once on normalised spectra, then lists its lines at any threshold."""
+
+    def __init__(self, unet: Inference, spectra: Spectra, continuum: np.ndarray) -> None:
+        self.z_qso = spectra.z_qso
+        depth = to_paper_grid(spectra, 1 - spectra.flux / continuum)
+        logits = np.concatenate([unet(-np.nan_to_num(row)[None, :, None]) for row in depth])
+        self.probability = expit(logits[..., 1] - logits[..., 0]) * np.isfinite(depth)
+        # Interpolated pixels are correlated: each counts for its share of a native pixel.
+        with np.errstate(divide="ignore"):
+            variance = to_paper_grid(spectra, np.gradient(spectra.wave) / (spectra.ivar * continuum**2))
+        variance /= PAPER_PIXEL * (1 + self.z_qso[:, None])
+        self.sums = [
+            np.pad(np.nancumsum(image, axis=1, dtype=np.float64), ((0, 0), (1, 0)))
+            for image in (depth, depth * PAPER_REST_WAVE, variance)
+        ]
+
+    def lines(self, threshold: float) -> np.ndarray:
+        """Each run of pixels above `threshold`, measured by the paper's equations 1, 2 and 8."""
+        row, edge = np.nonzero(np.diff(self.probability > threshold, axis=1, prepend=False, append=False))
+        row, first, stop = row[::2], edge[::2], edge[1::2]
+        depth, moment, variance = (total[row, stop] - total[row, first] for total in self.sums)
+        low, high = PAPER_REST_WAVE[first] - PAPER_PIXEL / 2, PAPER_REST_WAVE[stop - 1] + PAPER_PIXEL / 2
+        centre = np.divide(moment, depth, out=(low + high) / 2, where=depth > 0).clip(low, high)
+        stretch = 1 + self.z_qso[row]
+        return TABLES["lines"].rows(
+            row.size, spectrum=row, wave=centre * stretch, wave_min=low * stretch, wave_max=high * stretch,
+            snr=depth / np.sqrt(variance),
+        )  # fmt: skip

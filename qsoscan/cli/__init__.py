@@ -6,8 +6,10 @@ from typing import Any
 import click
 
 from qsoscan import __version__
-from qsoscan.cli.train import train
-from qsoscan.errors import SetupError
+from qsoscan.cli import bench, demo, evaluate, info, mock, run, train, tune
+from qsoscan.errors import SetupError, WorkerFailure
+
+COMMANDS = [run.run, demo.demo, info.info, mock.mock, train.train, tune.tune, evaluate.evaluate, bench.bench]
 
 
 class BadSetup(click.ClickException):
@@ -20,9 +22,11 @@ class Commands(click.Group):
             return super().invoke(ctx)
         except SetupError as error:
             raise BadSetup(str(error)) from error
+        except WorkerFailure as error:
+            raise click.ClickException(str(error)) from error
 
 
-@click.group(cls=Commands, commands=[train], context_settings={"show_default": True})
+@click.group(cls=Commands, commands=COMMANDS, context_settings={"show_default": True})
 @click.version_option(__version__)
 def main() -> None:
     """Make absorber catalogs from quasar survey archives."""

@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 EXISTING_DIRECTORY = click.Path(exists=True, file_okay=False, path_type=Path)
+EXISTING_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 NEW_DIRECTORY = click.Path(file_okay=False, path_type=Path)
 POSITIVE = click.FloatRange(0, min_open=True)
 
@@ -25,3 +26,9 @@ precision = click.option(
     help="`auto` is mixed on a GPU and float32 on a CPU.",
 )  # fmt: skip
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of tables.")
+optional_inputs = click.argument("inputs", nargs=-1, metavar="[INPUT]...")
+redshifts = click.option(
+    "--redshifts", type=EXISTING_FILE,
+    help="FITS or CSV table that says which spectra are quasars, and at what redshift.",
+)  # fmt: skip
+model_directory = click.option("-o", "--output", "directory", type=NEW_DIRECTORY, required=True, help="Model directory.")

@@ -8,7 +8,7 @@ from qsoscan.cli import options
 
 @click.command()
 @options.network
-@click.option("-o", "--output", "directory", type=options.NEW_DIRECTORY, required=True, help="Model directory.")
+@options.model_directory
 @options.architecture
 @click.option("--minutes", type=options.POSITIVE, default=60.0, help="Length of the run.")
 @options.seed

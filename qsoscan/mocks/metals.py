@@ -32,6 +32,7 @@ LOW_IONS = {
     "ZnII": (-2.9, 0.25), "NiII": (-1.6, 0.2), "MnII": (-2.6, 0.25), "CaII": (-2.7, 0.35), "NaI": (-3.3, 0.5),
 }  # fmt: skip
 HIGH_IONS = {"CIV": (0.0, 0.0), "SiIV": (-0.95, 0.4), "NV": (-1.5, 0.4)}
+TYPICAL_B_KMS = {"MgII_2796": 7.5, "CIV_1548": 14.0, "CaII_3934": 7.0}
 GALACTIC_IONS = {"CaII": (0.0, 0.0), "NaI": (-0.1, 0.4)}
 
 
@@ -69,20 +70,26 @@ def draw_metals(rng: np.random.Generator, z_qso: np.ndarray) -> tuple[np.ndarray
     systems["ew_mgii"][:count] = mgii_ew
     systems["ew_civ"][:galactic] = np.concatenate((halo_ew, civ_ew, near_ew))
 
-    low = _draw_phases(rng, systems, np.arange(count), mgii_ew, "MgII_2796", LOW_IONS, b_kms=7.5)
+    low = _draw_phases(rng, systems, np.arange(count), mgii_ew, "MgII_2796", LOW_IONS)
     _add_neutral_core(rng, low, log_nhi)
     high_ew = systems["ew_civ"][:galactic]
-    high = _draw_phases(rng, systems, np.arange(galactic), high_ew, "CIV_1548", HIGH_IONS, b_kms=14.0)
+    high = _draw_phases(rng, systems, np.arange(galactic), high_ew, "CIV_1548", HIGH_IONS)
     high.velocity_kms[:count] += rng.normal(0, 1, (count, 1)) * (12 + 18 * mgii_ew[:, None])
     # Gas near a galaxy is less ionised, and gas near the quasar more.
     high.columns[:count, IONS.index("SiIV")] *= 2.5
     high.columns[intervening:, IONS.index("SiIV")] *= 0.5
     high.columns[intervening:, IONS.index("NV")] *= rng.lognormal(2.8, 0.7, (near_z.size, 1))
     galactic_ew = rng.lognormal(np.log(0.14), 0.5, z_qso.size)
-    milky_way = _draw_phases(
-        rng, systems, np.arange(galactic, systems.size), galactic_ew, "CaII_3934", GALACTIC_IONS, b_kms=7.0
-    )
+    milky_way = _draw_phases(rng, systems, np.arange(galactic, systems.size), galactic_ew, "CaII_3934", GALACTIC_IONS)
     return systems, [low, high, milky_way]
+
+
+def draw_doublets(rng: np.random.Generator, z: np.ndarray, ew_rest: np.ndarray, transition: str) -> Phases:
+    """One bare C IV or Mg II system for each row, whose `transition` has the given equivalent width."""
+    systems = np.zeros(z.size, SYSTEM)
+    systems["row"], systems["z"] = np.arange(z.size), z
+    ion = transition.partition("_")[0]
+    return _draw_phases(rng, systems, systems["row"].copy(), ew_rest, transition, {ion: (0.0, 0.0)})
 
 
 def _poisson_rows(rng: np.random.Generator, mean: np.ndarray) -> np.ndarray:
@@ -139,10 +146,9 @@ def _draw_phases(
     ew_rest: np.ndarray,
     leader: str,
     ions: dict[str, tuple[float, float]],
-    b_kms: float,
 ) -> Phases:
     """Clouds whose transition `leader` has the given equivalent widths."""
-    transition = TRANSITIONS.index(leader)
+    transition, b_kms = TRANSITIONS.index(leader), TYPICAL_B_KMS[leader]
     count, shape = chosen.size, (chosen.size, MAX_CLOUDS)
     ew_kms = ew_rest / REST_WAVE[transition] * C_KMS
     # Strong lines are saturated, so they grow by adding clouds over a wider range of velocity.

@@ -14,6 +14,7 @@ from qsoscan.physics.atomic import C_KMS
 from qsoscan.spectra import LSF_KNOTS, Spectra
 
 BATCH_SIZE = 32
+TEST_BATCH_SIZE = 50  # divides the rows of a file
 MIN_LINE_SNR = 1.5  # weaker lines are not asked for, in training or in scores
 
 
@@ -59,9 +60,9 @@ class Mocks:
 
 def mock_batches(population: Population, count: int, seed: int, stream: Stream = Stream.TEST) -> Iterator[Mocks]:
     """`count` sightlines, in batches."""
-    for first in range(0, count, BATCH_SIZE):
+    for first in range(0, count, TEST_BATCH_SIZE):
         rng = np.random.default_rng([stream, seed, first])
-        yield draw_mocks(rng, population, min(BATCH_SIZE, count - first))
+        yield draw_mocks(rng, population, min(TEST_BATCH_SIZE, count - first))
 
 
 def draw_mocks(rng: np.random.Generator, population: Population, count: int) -> Mocks:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from qsoscan.physics.atomic import C_KMS
+from qsoscan.physics.atomic import C_KMS, TRANSITIONS
 
 SEARCH_REST_RANGE = (1230.0, 3095.0)
 Z_QSO_RANGE = (0.4, 6.0)
@@ -26,8 +26,32 @@ LINE_OUTPUTS = ("core_logit", "centre_offset", "log_half_width", "trough_logit")
 LINE_STRIDE_CELLS = 8
 LINE_REACH_CELLS = 40  # the receptive field to either side, rounded up
 
+# A system is guessed from a candidate line taken for one of these, and tested first at its partner.
+SEED_PARTNERS = {
+    "CIV_1548": "CIV_1550", "CIV_1550": "CIV_1548", "MgII_2796": "MgII_2803", "MgII_2803": "MgII_2796",
+    "SiIV_1393": "SiIV_1402", "NV_1238": "NV_1242", "AlIII_1854": "AlIII_1862", "FeII_2382": "FeII_2600",
+    "FeII_2600": "FeII_2382", "SiII_1526": "AlII_1670", "AlII_1670": "SiII_1526", "CII_1334": "SiII_1526",
+    "CaII_3934": "CaII_3969", "NaI_5891": "NaI_5897",
+}  # fmt: skip
+SCREEN_TRANSITIONS = (
+    *SEED_PARTNERS, "NV_1242", "SiII_1260", "OI_1302", "SiII_1304", "SiIV_1402", "FeII_1608", "AlIII_1862",
+    "FeII_2344", "FeII_2586", "MgI_2852", "CaII_3969", "NaI_5897",
+)  # fmt: skip
+SEED_INPUTS = ("logit", "log_half_width", "lsf", "trough", "z", "near_quasar", "from_quasar", "snr")
+SCREEN_TRANSITION_INPUTS = ("snr", "sensitivity")
+SCREEN_INPUTS = len(SEED_PARTNERS) + len(SEED_INPUTS) + len(SCREEN_TRANSITIONS) * len(SCREEN_TRANSITION_INPUTS)
+SCREEN_OUTPUTS = 1 + len(SCREEN_TRANSITIONS)  # logits of the system, and of each line given the system
+
+SYSTEM_INPUTS = ("screen_logit", "rival_lead", "contested", "low_width", "high_width", "phase_offset")
+JUDGE_TRANSITION_INPUTS = ("snr", "sensitivity", "core_logit", "rival_claim")
+JUDGE_INPUTS = (
+    len(SEED_PARTNERS) + len(SEED_INPUTS) + len(SYSTEM_INPUTS) + len(TRANSITIONS) * len(JUDGE_TRANSITION_INPUTS)
+)
+JUDGE_OUTPUTS = 1 + 2 * len(TRANSITIONS)  # as the screen's, then the arcsinh of each line's expected S/N
+
 # The paper's networks share another, uniform in rest wavelength.
-PAPER_REST_WAVE = SEARCH_REST_RANGE[0] + 0.114 * np.arange(16360)
+PAPER_PIXEL = 0.114
+PAPER_REST_WAVE = SEARCH_REST_RANGE[0] + PAPER_PIXEL * np.arange(16360)
 
 
 def rest_pixel(wave_rest: float) -> float:
@@ -43,10 +67,14 @@ class Layout:
 
 
 _LEAN_GRID = f"{PIXELS} pixels of {PIXEL_KMS:g} km/s from rest {REST_START:g} A, in cells of {FOLD}"
-_PAPER_GRID = f"{PAPER_REST_WAVE.size} pixels of 0.114 A from rest {PAPER_REST_WAVE[0]:g} A"
+_PAPER_GRID = f"{PAPER_REST_WAVE.size} pixels of {PAPER_PIXEL} A from rest {PAPER_REST_WAVE[0]:g} A"
 LAYOUTS = {
     ("continuum", "lean"): Layout(_LEAN_GRID, CONTINUUM_INPUTS, CONTINUUM_OUTPUTS),
     ("lines", "lean"): Layout(_LEAN_GRID, LINE_PIXEL_INPUTS + LINE_CELL_INPUTS, LINE_OUTPUTS),
+    ("screen", "lean"): Layout(_LEAN_GRID, SEED_INPUTS + SCREEN_TRANSITION_INPUTS, ("system", *SCREEN_TRANSITIONS)),
+    ("judge", "lean"): Layout(
+        _LEAN_GRID, SEED_INPUTS + SYSTEM_INPUTS + JUDGE_TRANSITION_INPUTS, ("system", *TRANSITIONS)
+    ),
     ("continuum", "paper"): Layout(_PAPER_GRID, ("flux",), ("continuum",)),
     ("lines", "paper"): Layout(_PAPER_GRID, ("normalised_flux",), ("continuum_logit", "line_logit")),
 }

@@ -13,8 +13,6 @@ import numpy as np
 
 from qsoscan.errors import SetupError
 
-os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-
 Item = TypeVar("Item")
 Inference = Callable[[np.ndarray], np.ndarray]
 
@@ -35,10 +33,22 @@ def choose_gpu(visible_gpus: int, local_rank: int, device: str) -> int | None:
     return local_rank % visible_gpus if visible_gpus and device != "cpu" else None
 
 
+def _import_keras_quietly() -> Any:
+    """TensorFlow prints notices as it loads, before any log level applies; a job would repeat them per rank."""
+    standard_error = os.dup(2)
+    try:
+        with open(os.devnull, "wb") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
+            import keras
+    finally:
+        os.dup2(standard_error, 2)
+        os.close(standard_error)
+    return keras
+
+
 def place(device: str = "auto", precision: str = "auto", local_rank: int = 0, threads: int = 1) -> Placement:
     """Bind this process. Call it before any network is built: TensorFlow cannot rebind afterwards."""
-    import keras
-
+    keras = _import_keras_quietly()
     if keras.backend.backend() == "tensorflow":
         import tensorflow as tf
 
@@ -65,7 +75,13 @@ def compile_inference(model: Any, xla: bool = False) -> Inference:
         return model.predict_on_batch
     import tensorflow as tf
 
-    function = tf.function(model.call, jit_compile=xla, autograph=False)
+    def frozen(inputs: Any) -> Any:
+        # With constants for weights, TensorFlow lays out each kernel once instead of at every call.
+        return model.stateless_call([tf.constant(values) for values in weights], state, inputs)[0]
+
+    weights = [variable.numpy() for variable in model.trainable_variables]
+    state = [variable.numpy() for variable in model.non_trainable_variables]
+    function = tf.function(frozen, jit_compile=xla, autograph=False)
     graph = function.get_concrete_function(tf.TensorSpec(model.input_shape, tf.float32))
     # asarray, unlike Tensor.numpy, does not copy.
     return lambda inputs: np.asarray(graph(tf.constant(inputs)))

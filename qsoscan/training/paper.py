@@ -9,7 +9,7 @@ from keras import ops
 from qsoscan.analysis.reference import continuum_inputs, to_paper_grid
 from qsoscan.mocks.sightlines import BATCH_SIZE, MIN_LINE_SNR, STANDARD_TEST, draw_mocks
 from qsoscan.networks.layout import PAPER_REST_WAVE
-from qsoscan.training.recipe import Examples, Recipe
+from qsoscan.training.recipe import Examples, Recipe, cross_entropy
 
 MOCKS = "the standard WEAVE-like population"
 # The U-Net is blind to position, so crops teach it the same as whole spectra, in many more steps.
@@ -54,8 +54,7 @@ def _continuum_examples(rng: np.random.Generator) -> Examples:
 
 def _weighted_cross_entropy(line_weight: float, labels: Any, logits: Any) -> Any:
     """The paper's equation 3."""
-    line_logit = logits[..., 1] - logits[..., 0]
-    return ops.mean(line_weight * labels * ops.softplus(-line_logit) + (1 - labels) * ops.softplus(line_logit))
+    return ops.mean((1 + (line_weight - 1) * labels) * cross_entropy(labels, logits[..., 1] - logits[..., 0]))
 
 
 def _masked_squared_error(continuum: Any, fitted: Any) -> Any:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from keras import ops
 
 # Inputs and targets, with one example along the first axis.
 Examples = tuple[np.ndarray, np.ndarray]
@@ -25,3 +26,7 @@ class Recipe:
     pool_size: int
     validation_batches: int  # of mocks
     hyperparameters: dict[str, Any] = field(default_factory=dict)
+
+
+def cross_entropy(label: Any, logit: Any) -> Any:
+    return ops.softplus(logit) - label * logit

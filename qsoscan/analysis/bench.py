@@ -1,0 +1,135 @@
+"""Speed and memory on one core, beside the paper's networks in the same run."""
+
+import multiprocessing
+import os
+import platform
+import resource
+import statistics
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from qsoscan.catalog.shards import merge_shards, write_shard
+from qsoscan.catalog.summary import read_summary
+from qsoscan.cluster.plan import plan_units
+from qsoscan.cluster.work import scan_units
+from qsoscan.errors import SetupError
+from qsoscan.mocks.sightlines import STANDARD_WORKLOAD
+from qsoscan.mocks.writers import write_archive
+from qsoscan.networks import runtime
+from qsoscan.networks.layout import PAPER_REST_WAVE
+from qsoscan.networks.store import build_model
+from qsoscan.pipeline.feed import ReadOptions
+from qsoscan.pipeline.networks import Networks, load_networks
+from qsoscan.pipeline.scan import Stopwatch
+from qsoscan.readers.inputs import list_inputs
+from qsoscan.readers.redshifts import RedshiftTable
+
+PAPER_BATCH_SIZES = {"lines": (1, 2, 4, 8, 32), "continuum": (32, 128, 512)}
+GPU_BATCH_SIZES = (32, 128, 512)
+TRIAL_SECONDS = 0.3
+
+
+def bench(
+    inputs: Sequence[str],
+    redshifts: Path | None,
+    survey: str,
+    count: int,
+    seed: int,
+    rounds: int,
+    device: str,
+    precision: str,
+    models: Path | None,
+) -> dict[str, Any]:
+    stored = load_networks(models)
+    options = ReadOptions(RedshiftTable(redshifts) if redshifts else None)
+    with tempfile.TemporaryDirectory(prefix="qsoscan-bench-") as scratch:
+        if not inputs:
+            inputs = [os.path.join(scratch, "archive")]
+            # In another process, so that it does not count towards peak memory.
+            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+                pool.submit(write_archive, Path(inputs[0]), replace(STANDARD_WORKLOAD, survey=survey), count, seed).result()
+        os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+        placement = runtime.place(device, precision)
+        networks = Networks(stored)
+
+        def run_once(timed: Stopwatch | None = None) -> int:
+            return _files_to_catalog(networks, options, inputs, Path(scratch), timed)
+
+        searched = run_once()  # compiles, and fills the page cache
+        if not searched:
+            raise SetupError(f"no quasar could be searched in {', '.join(inputs)}")
+        run_once(stages := Stopwatch())
+        peak_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+        paper = {name: _fastest_paper_setting(name, placement.device != "cpu") for name in PAPER_BATCH_SIZES}
+        # In turns, so that a change in the machine's load falls on both.
+        ours, theirs = [], []
+        for _ in range(rounds):
+            ours.append(_rate(run_once, 0))
+            theirs.append(1 / sum(1 / _rate(step, 3 * TRIAL_SECONDS) for _, step in paper.values()))
+    rate, paper_rate = statistics.median(ours), statistics.median(theirs)
+    return {
+        "set-up": {"cpu": _cpu_name(), **vars(placement), "quasars": searched}
+        | {f"paper {name}": setting for name, (setting, _) in paper.items()},
+        "stages": {
+            stage: {"microseconds_per_spectrum": 1e6 * seconds / searched, "spectra_per_second": searched / seconds}
+            for stage, seconds in stages.seconds.items()
+        },
+        "result": {
+            "end to end, spectra per second": rate,
+            "paper networks alone, spectra per second": paper_rate,
+            "ratio": rate / paper_rate,
+            "peak memory, MB": peak_mb,
+        },
+    }
+
+
+def _files_to_catalog(
+    networks: Networks, options: ReadOptions, inputs: Sequence[str], scratch: Path, timed: Stopwatch | None
+) -> int:
+    """What one process of `run` does after start-up; returns the number of quasars searched."""
+    writing, shards = timed or Stopwatch(), []
+    for unit, tables in scan_units(networks, options, plan_units(list_inputs(inputs), 1), timed):
+        shards.append(scratch / f"shard-{unit.number}.h5")
+        with writing("write and merge"):
+            write_shard(shards[-1], tables)
+    with writing("write and merge"):
+        merge_shards(shards, scratch / "catalog.h5", {})
+    return read_summary(scratch / "catalog.h5")["spectra"].get("ok", 0)
+
+
+def _fastest_paper_setting(network: str, on_gpu: bool) -> tuple[str, Callable[[], int]]:
+    """The best batch size and compiler for one of the paper's networks. Its speed does not depend on its weights."""
+    model = build_model(network, "paper", {})
+    steps: dict[str, Callable[[], int]] = {}
+    for xla in (False, True):
+        infer = runtime.compile_inference(model, xla)
+        for size in GPU_BATCH_SIZES if on_gpu else PAPER_BATCH_SIZES[network]:
+            shape = (size, PAPER_REST_WAVE.size, *model.input_shape[2:])
+            flux = np.random.default_rng(0).standard_normal(shape, np.float32)
+            step = steps[f"batch {size}{', XLA' * xla}"] = partial(_count_outputs, infer, flux)
+            step()  # compiles
+    return max(steps.items(), key=lambda item: _rate(item[1], TRIAL_SECONDS))
+
+
+def _count_outputs(infer: runtime.Inference, flux: np.ndarray) -> int:
+    return len(infer(flux))
+
+
+def _rate(step: Callable[[], int], min_seconds: float) -> float:
+    started, done = time.perf_counter(), 0
+    while not done or time.perf_counter() - started < min_seconds:
+        done += step()
+    return done / (time.perf_counter() - started)
+
+
+def _cpu_name() -> str:
+    names = (line.partition(":")[2] for line in Path("/proc/cpuinfo").read_text().splitlines() if "model name" in line)
+    return next(names, platform.machine()).strip()

@@ -1,0 +1,79 @@
+"""Doublets injected into real spectra, before the continuum fit."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from qsoscan.analysis.scores import median, ratio
+from qsoscan.mocks.metals import draw_doublets, imprint
+from qsoscan.networks.layout import SEARCH_REST_RANGE
+from qsoscan.physics.atomic import C_KMS, REST_WAVE, TRANSITIONS
+from qsoscan.pipeline.networks import Networks
+from qsoscan.pipeline.scan import prepare, scan
+from qsoscan.spectra import Spectra
+
+DOUBLETS = {"CIV": "CIV_1548", "MgII": "MgII_2796"}
+EW_RANGE_REST = (0.08, 2.5)
+MATCH_KMS = 300.0
+COPIES = 16  # of one spectrum at a time, each with a doublet of its own
+OUTCOME = np.dtype([("ion", "U4"), ("significance", "f8"), ("found", "?"), ("ew_ratio", "f8"), ("ew_pull", "f8")])
+
+
+def inject_doublets(networks: Networks, spectrum: Spectra, continuum: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """OUTCOME rows for one spectrum, given its fitted continuum. Doublets go anywhere in the search range."""
+    good = (spectrum.ivar[0] > 0) & np.isfinite(spectrum.flux[0])
+    stretch, wave = 1 + spectrum.z_qso[0], spectrum.wave
+    outcomes = [np.zeros(0, OUTCOME)]
+    for ion, transition in DOUBLETS.items():
+        first = TRANSITIONS.index(transition)
+        low = max(wave[good][0], SEARCH_REST_RANGE[0] * stretch) / REST_WAVE[first] * 1.001
+        high = min(wave[good][-1] / REST_WAVE[first + 1] / 1.001, stretch)
+        if low >= high:
+            continue
+        z = np.exp(rng.uniform(np.log(low), np.log(high), COPIES)) - 1
+        ew_rest = np.exp(rng.uniform(*np.log(EW_RANGE_REST), COPIES))
+        transmission = np.ones((COPIES, wave.size), np.float32)
+        lsf_sigma_kms = np.repeat(spectrum.pixel_lsf_sigma_kms(), COPIES, axis=0)
+        lines = imprint(draw_doublets(rng, z, ew_rest, transition), transmission, wave, lsf_sigma_kms)
+        true = lines[lines["transition"] == first]
+        # Absorbing the noise with the flux would make the lines too clean.
+        sigma = np.where(good, spectrum.ivar[0], np.inf) ** -0.5
+        flux = spectrum.flux * transmission + sigma * np.sqrt(1 - transmission**2) * rng.normal(size=transmission.shape)
+        copies = replace(
+            spectrum, flux=flux.astype(np.float32), ivar=np.repeat(spectrum.ivar, COPIES, axis=0),
+            lsf_sigma_kms=np.repeat(spectrum.lsf_sigma_kms, COPIES, axis=0), z_qso=np.repeat(spectrum.z_qso, COPIES),
+        )  # fmt: skip
+        absorbers = scan(networks, prepare([copies]))["absorbers"]
+        absorbers = absorbers[absorbers["ion"] == ion.encode()]
+
+        outcome = np.zeros(true.size, OUTCOME)
+        outcome["ion"], outcome["ew_ratio"], outcome["ew_pull"] = ion, np.nan, np.nan
+        signal = (1 - transmission) * continuum
+        outcome["significance"] = np.sqrt((signal**2 * np.where(good, spectrum.ivar[0], 0)).sum(axis=1))[true["row"]]
+        near = np.abs(absorbers["z"] - true["z"][:, None]) * C_KMS < MATCH_KMS * (1 + true["z"][:, None])
+        injected, found = np.nonzero(near & (absorbers["spectrum"] == true["row"][:, None]))
+        outcome["found"][injected] = True
+        same_line = absorbers["transition"][found] == transition.encode()
+        injected, measured = injected[same_line], absorbers[found[same_line]]
+        outcome["ew_ratio"][injected] = measured["ew_rest"] / true["ew_rest"][injected]
+        outcome["ew_pull"][injected] = (measured["ew_rest"] - true["ew_rest"][injected]) / measured["ew_rest_err"]
+        outcomes.append(outcome)
+    return np.concatenate(outcomes)
+
+
+def score_injections(outcomes: np.ndarray) -> dict[str, Any]:
+    """By the significance that an ideal matched filter, knowing the doublet's profile, would give."""
+    scores = {}
+    for label, (low, high) in {"5-8 sigma": (5, 8), "over 8 sigma": (8, np.inf)}.items():
+        for ions in (["CIV"], ["MgII"], list(DOUBLETS)):
+            rows = outcomes[np.isin(outcomes["ion"], ions) & (outcomes["significance"] > low)]
+            rows = rows[rows["significance"] <= high]
+            measured = rows[np.isfinite(rows["ew_ratio"])]
+            scores[f"{' + '.join(ions)}, {label}"] = {
+                "count": rows.size,
+                "recovered": ratio(rows["found"].sum(), rows.size),
+                "ew_ratio": median(measured["ew_ratio"]),
+                "ew_within_1_sigma": ratio((np.abs(measured["ew_pull"]) < 1).sum(), measured.size),
+            }
+    return scores

@@ -1,0 +1,111 @@
+"""The networks on real spectra: null tests, injections, and published absorbers."""
+
+import csv
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from qsoscan.analysis.continuum_scores import on_native_pixels
+from qsoscan.analysis.injection import DOUBLETS, MATCH_KMS, inject_doublets, score_injections
+from qsoscan.analysis.scores import median, ratio
+from qsoscan.catalog.schema import Tables
+from qsoscan.errors import SetupError
+from qsoscan.physics.atomic import C_KMS, REST_WAVE, TRANSITIONS
+from qsoscan.pipeline.feed import Feed, ReadOptions
+from qsoscan.pipeline.networks import Networks
+from qsoscan.pipeline.scan import Stopwatch, prepare, scan
+from qsoscan.readers.inputs import list_inputs
+from qsoscan.readers.redshifts import RedshiftTable
+from qsoscan.spectra import Spectra
+
+STRONG_LINE_SNR = 5.0
+LINE_MATCH_KMS = 500.0
+
+
+def score_real_spectra(
+    networks: Networks, inputs: Sequence[str], redshifts: Path | None, published: Path | None, seed: int
+) -> dict[str, Any]:
+    labels = _read_published(published) if published else []
+    rng = np.random.default_rng(seed)
+    counts = {search: Counter[str]() for search in ("real", "mirrored", "decoy")}
+    injections, recoveries = [], []
+    for name, spectrum in _quasars(inputs, redshifts):
+        prepared = prepare([spectrum])
+        continuum = networks.continuum(prepared.cells)
+        tables = scan(networks, prepared, continuum)
+        if tables["spectra"]["status"][0] != b"ok":
+            continue
+        level = on_native_pixels(prepared.gridded, continuum.level)
+        # The continuum is kept: mirrored lines would pull a new fit upwards and leave false troughs around them.
+        mirrored = scan(networks, prepare([replace(spectrum, flux=2 * level - spectrum.flux)]), continuum)
+        counts["real"] += _count(tables)
+        counts["mirrored"] += _count(mirrored)
+        counts["decoy"]["CIV + MgII"] += _count(scan(networks, prepared, continuum, decoys=True))["CIV + MgII"]
+        injections.append(inject_doublets(networks, spectrum, level, rng))
+        recoveries += [_recover(label, tables) for label in labels if label["file"] == name]
+    if not injections:
+        raise SetupError(f"no quasar could be searched in {', '.join(inputs)}")
+
+    real = counts["real"]
+    scores = {
+        "null tests": {
+            f"lines above S/N {STRONG_LINE_SNR:g}": {
+                "real": real["lines"], "mirrored": counts["mirrored"]["lines"],
+                "mirrored_ratio": ratio(counts["mirrored"]["lines"], real["lines"]),
+            },
+            "CIV + MgII systems": {
+                "real": real["CIV + MgII"],
+                **{null: counts[null]["CIV + MgII"] for null in ("mirrored", "decoy")},
+                **{f"{null}_ratio": ratio(counts[null]["CIV + MgII"], real["CIV + MgII"]) for null in ("mirrored", "decoy")},
+            },
+        },
+        f"doublets injected into {len(injections)} spectra": score_injections(np.concatenate(injections)),
+    }  # fmt: skip
+    if published:
+        has_line, named, ew_ratio = np.reshape(recoveries, (-1, 3)).T
+        scores["published CIV and MgII"] = {
+            "count": len(recoveries), "in lines": int(has_line.sum()), "named": int(named.sum()),
+            "median equivalent-width ratio": median(ew_ratio[np.isfinite(ew_ratio)]),
+        }  # fmt: skip
+    return scores
+
+
+def _quasars(inputs: Sequence[str], redshifts: Path | None) -> Iterator[tuple[str, Spectra]]:
+    """Each quasar alone, with the name of its file."""
+    options = ReadOptions(RedshiftTable(redshifts) if redshifts else None)
+    for file in list_inputs(inputs):
+        for prepared in Feed([file], options, Stopwatch()):
+            for batch in prepared.gridded.batches:
+                yield from ((Path(file.path).name, batch.select([row])) for row in range(len(batch)))
+
+
+def _count(tables: Tables) -> Counter[str]:
+    doublets = np.isin(tables["absorbers"]["ion"], [ion.encode() for ion in DOUBLETS])
+    return Counter({"lines": int((tables["lines"]["snr"] > STRONG_LINE_SNR).sum()), "CIV + MgII": int(doublets.sum())})
+
+
+def _read_published(path: Path) -> list[dict[str, Any]]:
+    try:
+        with path.open(encoding="utf-8-sig", newline="") as stream:
+            return [
+                {"file": Path(row["file"]).name, "ion": row["ion"], "z": float(row["z"]), "ew": float(row["ew_rest"])}
+                for row in csv.DictReader(stream)
+                if row["ion"] in DOUBLETS and not row.get("doubt")
+            ]
+    except (KeyError, TypeError, ValueError) as cause:
+        raise SetupError(f"{path} must be a comma-separated table of file, ion, z and ew_rest: {cause!r}") from cause
+
+
+def _recover(label: dict[str, Any], tables: Tables) -> tuple[bool, bool, float]:
+    """Whether a published system's first line is listed and the system named, and our width over theirs."""
+    transition, absorbers = DOUBLETS[label["ion"]], tables["absorbers"]
+    wave = REST_WAVE[TRANSITIONS.index(transition)] * (1 + label["z"])
+    has_line = (np.abs(tables["lines"]["wave"] / wave - 1) * C_KMS < LINE_MATCH_KMS).any()
+    near = np.abs(absorbers["z"] - label["z"]) * C_KMS < MATCH_KMS * (1 + label["z"])
+    named = absorbers[near & (absorbers["ion"] == label["ion"].encode())]
+    widths = named["ew_rest"][named["transition"] == transition.encode()]
+    return has_line, named.size > 0, widths.sum() / label["ew"] if widths.size else np.nan

@@ -1,0 +1,193 @@
+"""The catalog's tables, flags and statuses. docs/catalog.md is generated from here."""
+
+from dataclasses import dataclass
+from enum import IntFlag
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+FORMAT_VERSION = 1
+
+
+class Flag(IntFlag):
+    ASSOCIATED = 1
+    SKY_LINE = 2
+    TELLURIC = 4
+    GALACTIC = 8
+    ARM_JOIN = 16
+    TROUGH = 32
+    BLEND = 64
+    POOR_CONTINUUM = 128
+    SATURATED = 256
+    MASKED_PIXELS = 512
+
+
+FLAG_MEANINGS = {
+    Flag.ASSOCIATED: "The system is within 5000 km/s of the quasar.",
+    Flag.SKY_LINE: "On a bright sky line, or where a fainter one doubles the variance.",
+    Flag.TELLURIC: "In a deep oxygen or water band.",
+    Flag.GALACTIC: "At the wavelength of the Milky Way's Ca II or Na I.",
+    Flag.ARM_JOIN: "Where two arms of the spectrograph meet.",
+    Flag.TROUGH: "In a broad trough of any ion, and measured against it. In `spectra`: has a row in `bals`.",
+    Flag.BLEND: "Shares its pixels with another line, or was cut off from one.",
+    Flag.POOR_CONTINUUM: "The spectrum does not look like a quasar at `z_qso`.",
+    Flag.SATURATED: "`log_n` is a lower limit (`absorbers` only).",
+    Flag.MASKED_PIXELS: "Some of the line is masked, and was filled in from the rest.",
+}
+
+SPECTRUM_STATUSES = {
+    "ok": "Searched.",
+    "not_quasar": "Not in the redshift table or, without one, not classed as a quasar by the survey.",
+    "sky_fiber": "The survey marks the fibre as blank sky.",
+    "bad_fiber": "The survey marks the fibre as unusable.",
+    "no_redshift": "No redshift is known, or it is not a number.",
+    "ambiguous_redshift": "The redshift table lists it more than once, over 3000 km/s apart.",
+    "z_out_of_range": "The redshift is outside 0.4-6.",
+    "no_good_pixels": "Every pixel is masked, has no weight or is not a number.",
+    "no_coverage": "Less than 2000 km/s of good pixels lies within rest 1230-3095 A.",
+}
+
+FILE_STATUSES = {
+    "ok": "Read.",
+    "skipped": "Holds no spectra of its own: a redrock file, a catalog, a log.",
+    "no_redshifts": "Read, but nothing gives its redshifts. The exit status is 3.",
+    "unreadable": "Damaged, missing or of an unknown format; `message` says which. The exit status is 3.",
+}
+
+
+class Column(NamedTuple):
+    name: str
+    dtype: str  # a bare "S" is text as wide as the longest in the catalog
+    unit: str | None
+    description: str
+
+
+@dataclass(frozen=True)
+class Schema:
+    row: str
+    columns: tuple[Column, ...]
+
+    @cached_property
+    def dtype(self) -> np.dtype:
+        """The type of rows in memory, where text of open width is a bytes object."""
+        return np.dtype([(column.name, "O" if column.dtype == "S" else column.dtype) for column in self.columns])
+
+    def rows(self, count: int, **values: object) -> np.ndarray:
+        """`count` rows, with the missing value in every column not given."""
+        rows = np.zeros(count, self.dtype)
+        for column in self.columns:
+            missing = {"f": np.nan, "i": -1, "u": 0, "S": b""}[column.dtype[0]]
+            rows[column.name] = values.pop(column.name, missing)
+        if values:
+            raise KeyError(f"no such columns: {sorted(values)}")
+        return rows
+
+
+ANGSTROM, KMS = "Angstrom", "km / s"
+_SPECTRUM = Column("spectrum", "i8", None, "Key of the spectrum: its row number in `spectra`")
+_FILE = Column("file", "S", None, "Path of the input file")
+_FLAGS = Column("flags", "u4", None, "Sum of flag bits")
+
+TABLES = {
+    "files": Schema("input file", (
+        _FILE,
+        Column("status", "S", None, "`ok`, or why not"),
+        Column("message", "S", None, "The cause, in words"),
+        Column("n_spectra", "i8", None, "Number of its rows in `spectra`"),
+    )),
+    "spectra": Schema("input spectrum, searched or not", (
+        _SPECTRUM,
+        Column("id", "S", None, "The survey's name for it: TARGETID, or PLATE-MJD-FIBERID"),
+        Column("targetid", "i8", None, "DESI's TARGETID; for SDSS, PLATE * 10^9 + MJD * 10^4 + FIBERID"),
+        _FILE,
+        Column("row", "i8", None, "Its row in the file, from 0"),
+        Column("survey", "S", None, "Survey"),
+        Column("ra", "f8", "deg", "Right ascension"),
+        Column("dec", "f8", "deg", "Declination"),
+        Column("z_qso", "f8", None, "Redshift of the quasar"),
+        Column("snr", "f4", None, "Median S/N per native pixel in the search range"),
+        Column("status", "S", None, "`ok`, or why it was not searched"),
+        _FLAGS,
+        Column("ai", "f4", KMS, "C IV absorption index; NaN if none of 0-25,000 km/s is covered"),
+        Column("bi", "f4", KMS, "C IV balnicity index, likewise"),
+    )),
+    "lines": Schema("metal absorption feature", (
+        _SPECTRUM,
+        Column("wave", "f8", ANGSTROM, "Centre"),
+        Column("wave_min", "f8", ANGSTROM, "Start of the window that was summed"),
+        Column("wave_max", "f8", ANGSTROM, "End of that window"),
+        Column("ew_obs", "f4", ANGSTROM, "Observed equivalent width"),
+        Column("ew_obs_err", "f4", ANGSTROM, "Its error, from the noise of the native pixels alone"),
+        Column("snr", "f4", None, "`ew_obs` over `ew_obs_err`"),
+        Column("probability", "f4", None, "That a line is there whose true S/N is 1.5 or more"),
+        Column("system", "i8", None, "Key of its system, or -1 if it has no name"),
+        Column("transition", "S10", None, "Such as `CIV_1548`; empty if it has no name"),
+        _FLAGS,
+    )),
+    "absorbers": Schema("ion of one system", (
+        _SPECTRUM,
+        Column("system", "i8", None, "Key of the system, unique in the catalog"),
+        Column("ion", "S5", None, "Such as `CIV` or `MgII`"),
+        Column("z", "f8", None, "Redshift of this ion"),
+        Column("z_err", "f4", None, "Its error"),
+        Column("probability", "f4", None, "That the system is real and shows this ion"),
+        Column("transition", "S10", None, "The ion's strongest transition that is covered"),
+        Column("ew_rest", "f4", ANGSTROM, "Rest equivalent width of `transition`"),
+        Column("ew_rest_err", "f4", ANGSTROM, "Its error, including the continuum's"),
+        Column("transition2", "S10", None, "The next strongest that is covered, if any"),
+        Column("ew2_rest", "f4", ANGSTROM, "Rest equivalent width of `transition2`, detected or not"),
+        Column("ew2_rest_err", "f4", ANGSTROM, "Its error, including the continuum's"),
+        Column("sigma_v", "f4", KMS, "Velocity width (5-95% interval over 3.29), less the instrument's"),
+        Column("log_n", "f4", None, "Apparent-optical-depth column, log10 cm^-2"),
+        Column("log_n_err", "f4", None, "Its error"),
+        _FLAGS,
+    )),
+    "bals": Schema("C IV broad trough", (
+        _SPECTRUM,
+        Column("v_min", "f4", KMS, "Least outflow velocity; blueshifts are positive"),
+        Column("v_max", "f4", KMS, "Greatest outflow velocity"),
+        Column("index", "S2", None, "`BI` if it counts for both indices, `AI` if for the absorption index only"),
+        Column("ai", "f4", KMS, "Its share of the absorption index"),
+        Column("bi", "f4", KMS, "Its share of the balnicity index"),
+    )),
+    "coverage": Schema("searched interval", (
+        _SPECTRUM,
+        Column("search", "S8", None, "What was searched for: `metals`"),
+        Column("wave_min", "f8", ANGSTROM, "Start; masked runs of 200 km/s or more split intervals"),
+        Column("wave_max", "f8", ANGSTROM, "End"),
+        Column("ew_limit", "f4", ANGSTROM, "Median observed equivalent width of an unresolved 3-sigma line"),
+    )),
+}  # fmt: skip
+
+Tables = dict[str, np.ndarray]
+
+
+def empty_tables() -> Tables:
+    return {name: schema.rows(0) for name, schema in TABLES.items()}
+
+
+class KeyCounter:
+    """Shifts the keys of successive sets of tables, each numbered from zero, so that they follow on."""
+
+    def __init__(self) -> None:
+        self.spectra = self.systems = 0
+
+    def shift(self, tables: Tables) -> Tables:
+        spectra, systems = tables["spectra"].size, int(tables["absorbers"]["system"].max(initial=-1)) + 1
+        for rows in tables.values():
+            names = rows.dtype.names or ()
+            if "spectrum" in names:
+                rows["spectrum"] += self.spectra
+            if "system" in names:
+                rows["system"][rows["system"] >= 0] += self.systems
+        self.spectra += spectra
+        self.systems += systems
+        return tables
+
+
+def join_tables(parts: list[Tables]) -> Tables:
+    """One set of tables from several, whose keys are shifted in place."""
+    keys = KeyCounter()
+    shifted = [keys.shift(part) for part in (empty_tables(), *parts)]
+    return {name: np.concatenate([part[name] for part in shifted]) for name in TABLES}

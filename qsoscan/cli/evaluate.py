@@ -1,0 +1,34 @@
+from typing import Any
+
+import click
+
+from qsoscan.cli import options
+
+
+@click.command()
+@options.optional_inputs
+@options.redshifts
+@click.option(
+    "--published", type=options.EXISTING_FILE,
+    help="CSV of known absorbers in INPUT: file, ion, z, ew_rest. Rows with a `doubt` are left out.",
+)  # fmt: skip
+@click.option("--survey", type=click.Choice(["weave", "desi", "sdss"]), default="weave", help="Kind of test mocks.")
+@click.option("-n", "--count", type=click.IntRange(1), default=1000, help="Number of test mocks.")
+@options.seed
+@click.option(
+    "--pcas", type=options.EXISTING_DIRECTORY,
+    help="Also fit continua drawn from qso_pca_1200_3100.fits and suzuki2005_tab3.txt in this directory.",
+)  # fmt: skip
+@click.option("--limit", is_flag=True, help="Also give the AFFE that noise alone allows a linear fit.")
+@options.models
+@options.as_json
+def evaluate(as_json: bool, **settings: Any) -> None:
+    """Score the networks on test mocks or, given INPUT, on real spectra.
+
+    Mocks give completeness, purity, F1, centre errors and AFFE, beside the paper's U-Net.
+    Real spectra get two null tests and injected doublets.
+    """
+    from qsoscan.analysis.evaluate import evaluate
+    from qsoscan.analysis.tables import render
+
+    click.echo(render(evaluate(**settings), as_json))

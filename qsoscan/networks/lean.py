@@ -1,0 +1,108 @@
+"""The networks that `run` uses.
+
+Spectra are images one pixel high: TensorFlow fuses convolution, bias and activation only in two dimensions.
+"""
+
+from typing import Any
+
+import keras
+from keras import layers, ops
+
+from qsoscan.networks import layout
+
+
+class Convolution(layers.Layer):
+    """A convolution along the spectrum whose kernel is stored as a matrix, which the Muon optimizer needs."""
+
+    def __init__(self, filters: int, size: int, stride: int = 1, relu: bool = True, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.filters, self.size, self.stride, self.relu = filters, size, stride, relu
+
+    def build(self, input_shape: tuple[int, ...]) -> None:
+        shape = (self.size * input_shape[-1], self.filters)
+        self.kernel = self.add_weight(name="kernel", shape=shape, initializer=_small_weights())
+        self.bias = self.add_weight(name="bias", shape=(self.filters,), initializer="zeros")
+
+    def call(self, features: Any) -> Any:
+        kernel = ops.reshape(self.kernel, (1, self.size, -1, self.filters))
+        features = ops.add(ops.conv(features, kernel, (1, self.stride), "same"), self.bias)
+        return ops.relu(features) if self.relu else features
+
+
+class PositionBias(layers.Layer):
+    """A learned offset for each place on the rest-frame grid."""
+
+    def build(self, input_shape: tuple[int, ...]) -> None:
+        self.bias = self.add_weight(name="position", shape=input_shape[1:], initializer="zeros")
+
+    def call(self, features: Any) -> Any:
+        return features + self.bias
+
+
+def _small_weights() -> Any:
+    return keras.initializers.VarianceScaling(0.7)
+
+
+def _refine(features: Any, times: int = 1) -> Any:
+    for _ in range(times):
+        features = features + Convolution(features.shape[-1], 3)(features)
+    return features
+
+
+def _down(features: Any, filters: int, factor: int) -> Any:
+    return Convolution(filters, factor, stride=factor, relu=False)(features)
+
+
+def _up(features: Any, filters: int, factor: int) -> Any:
+    unfolded = Convolution(filters * factor, 1, relu=False)(features)
+    return layers.Reshape((1, -1, filters))(unfolded)
+
+
+def _head(features: Any, outputs: int) -> Any:
+    return Convolution(outputs, 1, relu=False, name="head", dtype="float32")(features)
+
+
+def build_continuum(filters: int = 32, deep_filters: int = 48, latent: int = 96) -> keras.Model:
+    """A convolutional autoencoder. Its bottleneck holds the quasar's type, and its skips the local shape."""
+    fold = 4
+    cells = keras.Input((layout.CELLS, len(layout.CONTINUUM_INPUTS)))
+    folded = layers.Reshape((1, layout.CELLS // fold, -1))(cells)
+    fine = _refine(PositionBias()(Convolution(filters, 3, relu=False)(folded)))
+    middle = _refine(_down(fine, filters, 2))
+    coarse = _refine(_down(middle, deep_filters, 4))
+    code = layers.Dense(latent, activation="relu")(layers.Flatten()(coarse))
+    decoded = layers.Dense(coarse.shape[-2] * deep_filters, kernel_initializer=_small_weights())(code)
+    coarse = _refine(coarse + layers.Reshape(coarse.shape[1:])(decoded))
+    middle = _refine(middle + _up(coarse, filters, 4))
+    fine = _refine(fine + _up(middle, filters, 2), 2)
+    outputs = _head(fine, fold * len(layout.CONTINUUM_OUTPUTS))
+    return keras.Model(cells, layers.Reshape((layout.CELLS, -1), dtype="float32")(outputs))
+
+
+def build_lines(filters: int = 32, deep_filters: int = 32) -> keras.Model:
+    """A U-Net of three levels, over any whole number of LINE_STRIDE_CELLS."""
+    cells = keras.Input((1, None, layout.LINE_INPUTS))
+    fine = _refine(Convolution(filters, 3)(cells))
+    middle = _refine(_down(fine, deep_filters, 2))
+    coarse = _refine(_down(middle, deep_filters, 4), 2)
+    middle = _refine(middle + _up(coarse, deep_filters, 4))
+    fine = _refine(fine + _up(middle, filters, 2), 2)
+    return keras.Model(cells, _head(fine, layout.FOLD * len(layout.LINE_OUTPUTS)))
+
+
+def _perceptron(inputs: int, width: int, depth: int, outputs: int) -> keras.Model:
+    features = keras.Input((inputs,))
+    hidden = layers.Dense(width, activation="relu")(features)
+    for _ in range(depth - 1):
+        hidden = hidden + layers.Dense(width, activation="relu")(hidden)
+    return keras.Model(features, layers.Dense(outputs, name="head", dtype="float32")(hidden))
+
+
+def build_screen(width: int = 64, depth: int = 2) -> keras.Model:
+    """Scores each guess at what a candidate line is, from the spectrum where that system's other lines fall."""
+    return _perceptron(layout.SCREEN_INPUTS, width, depth, layout.SCREEN_OUTPUTS)
+
+
+def build_judge(width: int = 160, depth: int = 4) -> keras.Model:
+    """Decides on each system that passed the screen, and on each of its lines, knowing of their rivals."""
+    return _perceptron(layout.JUDGE_INPUTS, width, depth, layout.JUDGE_OUTPUTS)

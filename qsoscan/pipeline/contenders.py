@@ -1,0 +1,165 @@
+"""Multiplet stacking, second step: merge the guesses that agree on a redshift, and set each beside its rivals."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from qsoscan.jit import compiled
+from qsoscan.networks import layout
+from qsoscan.networks.layout import FOLD, JUDGE_INPUTS, PIXELS
+from qsoscan.physics.atomic import ION_OF, IONS, REST_WAVE
+from qsoscan.pipeline.candidates import CORE, SIGMAS_PER_HALF_WIDTH, output_at
+from qsoscan.pipeline.guesses import OFFSETS, SCREENED, SEED_COLUMNS, SEEDS, Guesses, probe, scale_probe
+from qsoscan.pipeline.strip import Strip, compress
+
+MIN_SCREEN_LOGIT = -3.2
+MIN_SEPARATION_PIXELS = 2.6  # between systems
+# Highly ionised gas (1) moves apart from the rest (0), so each phase has its own centre and width.
+PHASE = np.isin(ION_OF, [IONS.index(ion) for ion in ("CIV", "SiIV", "NV")]).astype(np.int64)
+LINE_COLUMNS = SEED_COLUMNS + len(layout.SYSTEM_INPUTS)
+INPUTS_PER_LINE = len(layout.JUDGE_TRANSITION_INPUTS)
+
+
+class Contenders(NamedTuple):
+    """Possible systems, by spectrum. `base` and `variance` are as in Guesses, with a column for each phase."""
+
+    lead: np.ndarray  # the best of its guesses
+    row: np.ndarray
+    kind: np.ndarray
+    base: np.ndarray
+    variance: np.ndarray
+    sensitivity: np.ndarray  # (systems, transitions), zero where there are no data
+    inputs: np.ndarray
+
+    def centres(self) -> np.ndarray:
+        """(systems, transitions) strip positions."""
+        return self.base[:, PHASE] + OFFSETS[self.kind]
+
+
+def make_contenders(strip: Strip, outputs: np.ndarray, guesses: Guesses, screened: np.ndarray) -> Contenders:
+    passed = np.flatnonzero(screened[:, 0] > MIN_SCREEN_LOGIT)
+    passed = passed[np.lexsort((-screened[passed, 0], guesses.row[passed]))]
+    lead, base, variance = _merge(strip, guesses, screened, passed)
+    contenders = Contenders(
+        lead, guesses.row[lead], guesses.kind[lead], base, variance,
+        np.empty((lead.size, REST_WAVE.size), np.float32), np.zeros((lead.size, JUDGE_INPUTS), np.float32),
+    )  # fmt: skip
+    contenders.inputs[:, :SEED_COLUMNS] = guesses.inputs[lead, :SEED_COLUMNS]
+    _describe(strip, outputs, contenders, contenders.centres(), screened[lead])
+    return contenders
+
+
+@compiled
+def _probability(logit: float) -> float:
+    return 1 / (1 + np.exp(-logit))
+
+
+@compiled
+def _half_width(strip: Strip, centre: float, variance: float) -> float:
+    return SIGMAS_PER_HALF_WIDTH * np.sqrt(variance + strip.lsf_pixels[int(centre) // FOLD] ** 2)
+
+
+@compiled
+def _merge(
+    strip: Strip, guesses: Guesses, screened: np.ndarray, passed: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    lead, reach = np.empty(passed.size, np.int64), np.empty(passed.size)
+    weight, offset, variance = np.zeros((3, passed.size, 2))
+    count = first_of_row = 0
+    for guess in passed:
+        if count and guesses.row[lead[count - 1]] != guesses.row[guess]:
+            first_of_row = count
+        transition, kind = SEEDS[guesses.seed[guess]], guesses.kind[guess]
+        half_width = _half_width(strip, guesses.base[guess] + OFFSETS[kind, transition], guesses.variance[guess])
+        system = first_of_row
+        while system < count and not (
+            guesses.kind[lead[system]] == kind
+            and abs(guesses.base[lead[system]] - guesses.base[guess]) < max(reach[system], half_width)
+        ):
+            system += 1
+        if system == count:
+            lead[count], reach[count] = guess, max(half_width, MIN_SEPARATION_PIXELS)
+            count += 1
+        precision = _probability(screened[guess, 0]) * max(guesses.seed_snr[guess], 1.0) ** 2 / half_width
+        weight[system, PHASE[transition]] += precision
+        offset[system, PHASE[transition]] += precision * (guesses.base[guess] - guesses.base[lead[system]])
+        variance[system, PHASE[transition]] += precision * guesses.variance[guess]
+
+    base, width = np.empty((2, count, 2))
+    for system in range(count):
+        for phase in range(2):
+            # A phase with little evidence of its own leans on the other.
+            borrowed = min(1.5 / (weight[system, 1 - phase] + 1e-9), 1.0)
+            total = weight[system, phase] + borrowed * weight[system, 1 - phase]
+            mean_offset = (offset[system, phase] + borrowed * offset[system, 1 - phase]) / total
+            base[system, phase] = guesses.base[lead[system]] + mean_offset
+            width[system, phase] = (variance[system, phase] + borrowed * variance[system, 1 - phase]) / total
+    return lead[:count], base, width
+
+
+@compiled
+def _stake_claims(
+    strip: Strip,
+    contenders: Contenders,
+    centres: np.ndarray,
+    screened: np.ndarray,
+    systems: np.ndarray,
+    claimant: np.ndarray,
+    claim: np.ndarray,
+) -> None:
+    """Record, for each pixel of one spectrum, the two likeliest systems that would put a line there."""
+    claimant[:] = -1
+    for system in systems:  # best first
+        row = contenders.row[system]
+        for line in range(SCREENED.size):
+            centre = centres[system, SCREENED[line]]
+            if screened[system, 1 + line] < -1.5 or not strip.start[row] <= centre < strip.stop[row]:
+                continue
+            reach = _half_width(strip, centre, contenders.variance[system, PHASE[SCREENED[line]]])
+            probability = _probability(screened[system, 0]) * _probability(screened[system, 1 + line])
+            place = centre - strip.origin[row]
+            for pixel in range(int(place - reach + 0.5), min(int(place + reach + 0.5), PIXELS)):
+                rank = int(claimant[pixel, 0] not in (-1, system))
+                if claimant[pixel, rank] < 0:
+                    claimant[pixel, rank], claim[pixel, rank] = system, probability
+
+
+@compiled
+def _describe(
+    strip: Strip, outputs: np.ndarray, contenders: Contenders, centres: np.ndarray, screened: np.ndarray
+) -> None:
+    claimant, claim = np.empty((PIXELS, 2), np.int32), np.empty((PIXELS, 2), np.float32)
+    for system in range(contenders.row.size):
+        row, logit, features = contenders.row[system], screened[system, 0], contenders.inputs[system]
+        if system == 0 or row != contenders.row[system - 1]:
+            systems = np.arange(system, np.searchsorted(contenders.row, row, side="right"))
+            _stake_claims(strip, contenders, centres, screened, systems, claimant, claim)
+        evidence, contested, rival_lead = 1.0, 0.0, 0.0
+        for line in range(REST_WAVE.size):
+            centre = centres[system, line]
+            snr, sensitivity = probe(strip, row, centre, contenders.variance[system, PHASE[line]])
+            contenders.sensitivity[system, line] = sensitivity
+            if sensitivity == 0:
+                continue
+            column = LINE_COLUMNS + INPUTS_PER_LINE * line
+            features[column], features[column + 1] = scale_probe(snr, sensitivity)
+            features[column + 2] = 0.25 * compress(max(output_at(outputs, CORE, int(centre)) + 7.0, 0.0))
+            pixel = int(centre) - strip.origin[row]
+            rank = int(claimant[pixel, 0] == system)
+            strength = max(min(snr, 8.0), 0.0) ** 2
+            evidence += strength
+            if claimant[pixel, rank] >= 0:
+                features[column + 3] = 1.5 * claim[pixel, rank]
+                lead = screened[claimant[pixel, rank], 0] - logit
+                contested += strength * claim[pixel, rank] * _probability(lead)
+                rival_lead += strength * claim[pixel, rank] * compress(lead)
+        described = (
+            0.4 * compress(logit),
+            0.5 * rival_lead / evidence,
+            2 * contested / evidence,
+            0.4 * np.log(contenders.variance[system, 0]),
+            0.4 * np.log(contenders.variance[system, 1]),
+            abs(contenders.base[system, 1] - contenders.base[system, 0]),
+        )
+        for column, value in enumerate(described):
+            features[SEED_COLUMNS + column] = value

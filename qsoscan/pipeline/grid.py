@@ -1,0 +1,122 @@
+"""Resampling to the networks' rest-frame grid."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from qsoscan.jit import compiled
+from qsoscan.networks.layout import PIXEL_KMS, PIXELS, REST_START, SEARCH_REST_RANGE, rest_pixel
+from qsoscan.physics.atomic import C_KMS
+from qsoscan.spectra import Spectra, pixel_edges, usable_ivar
+
+FIRST_SEARCHED, LAST_SEARCHED = (rest_pixel(wave) for wave in SEARCH_REST_RANGE)
+
+
+@dataclass(frozen=True)
+class Gridded:
+    """Spectra from one or more batches, in order, on (spectra, PIXELS) of the rest-frame grid.
+
+    Each native pixel's inverse variance is shared among the grid pixels that it overlaps, so
+    resampling adds no information. Quasar redshifts are rounded to whole pixels, `shift`,
+    so that one set of overlaps serves a whole batch.
+    """
+
+    batches: Sequence[Spectra]
+    weight: np.ndarray
+    weighted_flux: np.ndarray
+    shift: np.ndarray
+    z_qso: np.ndarray
+    lsf_sigma_kms: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.shift)
+
+    def observed_wave(self, row: np.ndarray, pixel: np.ndarray) -> np.ndarray:
+        return REST_START * np.exp((pixel + self.shift[row]) * (PIXEL_KMS / C_KMS))
+
+    def pixel(self, row: np.ndarray, wave: np.ndarray) -> np.ndarray:
+        return unshifted_pixel(wave) - self.shift[row]
+
+    def has_good_pixels(self, row: int) -> bool:
+        batch, rows = next((batch, rows) for batch, rows in self.batch_rows() if row < rows.stop)
+        return _any_usable(batch.flux[row - rows.start], batch.ivar[row - rows.start])
+
+    def batch_rows(self) -> list[tuple[Spectra, slice]]:
+        stops = np.cumsum([len(batch) for batch in self.batches])
+        return [(batch, slice(stop - len(batch), stop)) for batch, stop in zip(self.batches, stops, strict=True)]
+
+
+def unshifted_pixel(wave: np.ndarray) -> np.ndarray:
+    """Position of observed wavelengths on the grid of a quasar at redshift zero."""
+    return np.log(wave / REST_START) * (C_KMS / PIXEL_KMS)
+
+
+def to_grid(batches: Sequence[Spectra]) -> Gridded:
+    z_qso = np.concatenate([batch.z_qso for batch in batches])
+    shift = np.rint(np.log1p(z_qso) * (C_KMS / PIXEL_KMS)).astype(np.int64)
+    weight, weighted_flux = np.empty((2, z_qso.size, PIXELS), np.float32)
+    lsf_sigma_kms = np.concatenate([batch.lsf_sigma_kms for batch in batches])
+    gridded = Gridded(batches, weight, weighted_flux, shift, z_qso, lsf_sigma_kms)
+    for batch, rows in gridded.batch_rows():
+        overlaps = _overlaps(unshifted_pixel(pixel_edges(batch.wave)))
+        _resample(batch.flux, batch.ivar, *overlaps, shift[rows], weight[rows], weighted_flux[rows])
+    return gridded
+
+
+@compiled
+def _any_usable(flux: np.ndarray, ivar: np.ndarray) -> bool:
+    return sum([usable_ivar(flux[pixel], ivar[pixel]) > 0 for pixel in range(flux.size)]) > 0
+
+
+@compiled
+def _overlaps(edges: np.ndarray) -> tuple[int, np.ndarray, np.ndarray]:
+    """The first grid pixel touched; for each from there on, its first native pixel and its shares of the next few."""
+    origin = int(np.floor(edges[0]))
+    count = int(np.ceil(edges[-1])) - origin
+    first = np.empty(count + 1, np.uint32)
+    native = 0
+    for pixel in range(count + 1):
+        while native < edges.size - 2 and edges[native + 1] <= origin + pixel:
+            native += 1
+        first[pixel] = native
+    shares = np.zeros((np.max(first[1:] - first[:-1]) + 1, count), np.float32)
+    for pixel in range(count):
+        for native in range(first[pixel], first[pixel + 1] + 1):
+            overlap = min(edges[native + 1], origin + pixel + 1) - max(edges[native], origin + pixel)
+            shares[native - first[pixel], pixel] = max(overlap, 0.0) / (edges[native + 1] - edges[native])
+    return origin, first, shares
+
+
+@compiled
+def _resample(
+    flux: np.ndarray,
+    ivar: np.ndarray,
+    origin: int,
+    first: np.ndarray,
+    shares: np.ndarray,
+    shift: np.ndarray,
+    weight: np.ndarray,
+    weighted_flux: np.ndarray,
+) -> None:
+    taps, count = shares.shape
+    native_weight = np.zeros(flux.shape[1] + taps, np.float32)
+    native_flux = np.zeros(flux.shape[1] + taps, np.float32)
+    for row in range(len(flux)):
+        for native in range(flux.shape[1]):
+            usable = usable_ivar(flux[row, native], ivar[row, native])
+            native_weight[native] = usable
+            native_flux[native] = usable * flux[row, native] if usable > 0 else np.float32(0)
+        weight[row] = 0
+        weighted_flux[row] = 0
+        offset = origin - shift[row]
+        start, stop = max(-offset, 0), min(PIXELS - offset, count)
+        if start >= stop:
+            continue
+        source = first[start:stop]
+        weight_out, flux_out = weight[row, start + offset :], weighted_flux[row, start + offset :]
+        for tap in range(taps):
+            share, weight_in, flux_in = shares[tap, start:stop], native_weight[tap:], native_flux[tap:]
+            for pixel in range(source.size):
+                weight_out[pixel] += share[pixel] * weight_in[source[pixel]]
+                flux_out[pixel] += share[pixel] * flux_in[source[pixel]]

@@ -1,0 +1,133 @@
+"""Equivalent widths, centres and optical depths of features, summed over the native pixels."""
+
+import numpy as np
+
+from qsoscan.jit import compiled
+from qsoscan.networks.layout import PIXEL_KMS
+from qsoscan.physics.atomic import C_KMS
+from qsoscan.pipeline.candidates import SIGMAS_PER_HALF_WIDTH
+from qsoscan.pipeline.continuum import continuum_at
+from qsoscan.pipeline.grid import Gridded, unshifted_pixel
+from qsoscan.pipeline.strip import Strip
+from qsoscan.spectra import pixel_edges, usable_ivar
+
+# The window in 5-95% half-widths: it holds 98% of a Gaussian.
+WINDOW = 1.42
+# Below this S/N a centroid is noisier than the networks' estimate of the centre, and gives way to it.
+CENTROID_SNR = 8.0
+# The continuum's fractional error: a floor, and the noise of the pixels this far to either side.
+CONTINUUM_FLOOR, CONTINUUM_REACH_PIXELS = 0.003, 50
+MIN_TRANSMISSION = 0.05
+
+# Positions are on the spectrum's grid, and widths and integrals in km/s.
+MEASUREMENT = np.dtype(
+    [("low", "f8"), ("high", "f8"), ("centre", "f8"), ("ew", "f8"), ("ew_err", "f8"), ("continuum_err", "f8"),
+     ("tau", "f8"), ("tau_err", "f8"), ("masked_share", "f8"), ("excess_variance", "f8"), ("cut", "?")]
+)  # fmt: skip
+
+
+def measure_features(gridded: Gridded, level: np.ndarray, strip: Strip, features: np.ndarray) -> np.ndarray:
+    """A MEASUREMENT for each leading member. Windows that would overlap are cut between their lines."""
+    row, centre, half_width = (np.ascontiguousarray(features[name]) for name in ("row", "centre", "half_width"))
+    low, high = centre - WINDOW * half_width, centre + WINDOW * half_width
+    between = centre[:-1] + np.diff(centre) * half_width[:-1] / (half_width[:-1] + half_width[1:])
+    high[:-1], low[1:] = np.minimum(high[:-1], between), np.maximum(low[1:], between)
+
+    measured = np.zeros(features.size, MEASUREMENT)
+    measured["cut"] = np.minimum(high - centre, centre - low) < half_width
+    baseline, fractional_err, measured["excess_variance"] = _surroundings(strip, low, high, features["in_trough"].copy())
+    low, high, centre = (position - strip.origin[row] for position in (low, high, centre))
+    sums = np.empty((features.size, 6))
+    for batch, rows in gridded.batch_rows():
+        part = slice(*np.searchsorted(row, [rows.start, rows.stop]))
+        _sum_windows(
+            batch.flux, batch.ivar, unshifted_pixel(pixel_edges(batch.wave)), level[rows], gridded.shift[rows],
+            row[part] - rows.start, low[part], high[part], centre[part], half_width[part], baseline[part], sums[part],
+        )  # fmt: skip
+    ew, ew_err, centroid, measured["tau"], measured["tau_err"], measured["masked_share"] = sums.T
+    trust = np.maximum(ew, 0) ** 2 / (ew**2 + (CENTROID_SNR * ew_err) ** 2)
+    measured["centre"] = centre + trust * (centroid.clip(low, high) - centre)
+    measured["low"], measured["high"], measured["ew"], measured["ew_err"] = low, high, ew, ew_err
+    measured["continuum_err"] = fractional_err * np.maximum((high - low) * PIXEL_KMS - ew, 0)
+    return measured
+
+
+def observed_ew(ew_kms: np.ndarray, wave: np.ndarray) -> np.ndarray:
+    return ew_kms / C_KMS * wave
+
+
+@compiled
+def _surroundings(
+    strip: Strip, low: np.ndarray, high: np.ndarray, in_trough: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The level that each line absorbs from, its fractional error, and the line's variance over that nearby."""
+    baseline, error, excess = np.ones((3, low.size))
+    for line in range(low.size):
+        first, last = int(low[line]), int(high[line]) + 1
+        nearby = strip.weight[first - CONTINUUM_REACH_PIXELS : last + CONTINUUM_REACH_PIXELS]
+        error[line] = np.hypot(CONTINUUM_FLOOR, 1 / np.sqrt(nearby.sum() + 1))
+        excess[line] = nearby.mean() / (strip.weight[first:last].mean() + 1e-9)
+        if in_trough[line]:
+            left, right = slice(first - 5, first), slice(last, last + 5)
+            weight = strip.weight[left].sum() + strip.weight[right].sum() + 1
+            depth = (strip.weighted_depth[left].sum() + strip.weighted_depth[right].sum()) / weight
+            baseline[line] = min(max(1 - depth, 0.1), 1.0)
+            error[line] = np.hypot(0.05, 1 / np.sqrt(weight)) / baseline[line]
+    return baseline, error, excess
+
+
+@compiled
+def _sum_windows(
+    flux: np.ndarray,
+    ivar: np.ndarray,
+    edges: np.ndarray,
+    level: np.ndarray,
+    shift: np.ndarray,
+    row: np.ndarray,
+    low: np.ndarray,
+    high: np.ndarray,
+    centre: np.ndarray,
+    half_width: np.ndarray,
+    baseline: np.ndarray,
+    sums: np.ndarray,
+) -> None:
+    """Fill `sums` with each window's equivalent width, its error and centroid (the paper's equations 2 and 8),
+    its integrated apparent optical depth with error, and the share of the line that is masked."""
+    width, depth, variance, shape = np.empty((4, edges.size))
+    for line in range(row.size):
+        spectrum, offset = row[line], shift[row[line]]
+        first = max(np.searchsorted(edges, low[line] + offset) - 1, 0)
+        last = min(np.searchsorted(edges, high[line] + offset), edges.size - 1)
+        ew = ew_variance = moment = good_shape = all_shape = 0.0
+        for pixel in range(first, last):
+            left, right = max(edges[pixel] - offset, low[line]), min(edges[pixel + 1] - offset, high[line])
+            distance = (left + right) / 2 - centre[line]
+            width[pixel] = (right - left) * PIXEL_KMS
+            shape[pixel] = np.exp(-0.5 * (distance * SIGMAS_PER_HALF_WIDTH / half_width[line]) ** 2)
+            all_shape += width[pixel] * shape[pixel]
+            continuum = continuum_at(level[spectrum], (edges[pixel] + edges[pixel + 1]) / 2 - offset) * baseline[line]
+            if usable_ivar(flux[spectrum, pixel], ivar[spectrum, pixel]) == 0 or continuum <= 0:
+                width[pixel] = 0
+                continue
+            depth[pixel] = 1 - flux[spectrum, pixel] / continuum
+            variance[pixel] = 1 / (ivar[spectrum, pixel] * continuum**2)
+            ew += width[pixel] * depth[pixel]
+            ew_variance += width[pixel] ** 2 * variance[pixel]
+            moment += width[pixel] * depth[pixel] * distance
+            good_shape += width[pixel] * shape[pixel]
+        if good_shape == 0:
+            sums[line] = 0.0, np.inf, centre[line], 0.0, np.inf, 1.0
+            continue
+        # The logarithm of noisy flux is biased, so optical depth is expanded about a Gaussian of the same area.
+        tau = tau_variance = 0.0
+        for pixel in range(first, last):
+            if width[pixel] > 0:
+                model = max(1 - ew / good_shape * shape[pixel], MIN_TRANSMISSION)
+                tau += width[pixel] * (1 - np.log(model) - (1 - depth[pixel]) / model)
+                tau_variance += (width[pixel] / model) ** 2 * variance[pixel]
+        filled = all_shape / good_shape
+        centroid = centre[line] + (moment / ew if ew > 0 else 0.0)
+        sums[line] = (
+            ew * filled, np.sqrt(ew_variance) * filled, centroid, tau * filled, np.sqrt(tau_variance) * filled,
+            1 - 1 / filled,
+        )  # fmt: skip

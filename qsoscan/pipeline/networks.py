@@ -1,0 +1,39 @@
+"""The four networks of a search, behind functions that keep their input shapes few."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+
+from qsoscan.networks.runtime import Inference, compile_inference
+from qsoscan.networks.store import StoredNetwork, load_network
+from qsoscan.pipeline.continuum import Cells, Continuum, fit_continuum
+from qsoscan.pipeline.strip import Strip
+
+NETWORKS = ("continuum", "lines", "screen", "judge")  # each learns from the output of those before it
+
+
+def load_networks(directory: Path | None, names: tuple[str, ...] = NETWORKS) -> dict[str, StoredNetwork]:
+    return {name: load_network(directory, name) for name in names}
+
+
+class Networks:
+    def __init__(self, stored: Mapping[str, StoredNetwork]) -> None:
+        self._infer: dict[str, Inference] = {name: compile_inference(one.build()) for name, one in stored.items()}
+
+    def continuum(self, cells: Cells) -> Continuum:
+        return fit_continuum(cells, self._infer_padded("continuum", cells.network_inputs(), 8))
+
+    def lines(self, strip: Strip) -> np.ndarray:
+        return self._infer["lines"](strip.inputs[None, None])[0, 0]
+
+    def screen(self, inputs: np.ndarray) -> np.ndarray:
+        return self._infer_padded("screen", inputs, 1024)
+
+    def judge(self, inputs: np.ndarray) -> np.ndarray:
+        return self._infer_padded("judge", inputs, 128)
+
+    def _infer_padded(self, name: str, inputs: np.ndarray, step: int) -> np.ndarray:
+        padded = np.zeros((max(-(-len(inputs) // step), 1) * step, *inputs.shape[1:]), np.float32)
+        padded[: len(inputs)] = inputs
+        return self._infer[name](padded)[: len(inputs)]

@@ -1,0 +1,149 @@
+"""The U-Net's input: the normalised search ranges of many spectra, laid end to end."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from qsoscan.jit import compiled
+from qsoscan.networks.layout import (
+    CELLS,
+    FOLD,
+    LINE_INPUTS,
+    LINE_REACH_CELLS,
+    LINE_STRIDE_CELLS,
+    PIXEL_KMS,
+    rest_pixel,
+)
+from qsoscan.physics.atomic import C_KMS
+from qsoscan.pipeline.continuum import FIRST_SEARCHED_CELL, cubic_weights
+from qsoscan.pipeline.grid import FIRST_SEARCHED, LAST_SEARCHED, Gridded, unshifted_pixel
+from qsoscan.spectra import LSF_KNOTS
+
+# Strips come in multiples of this length, so that the network sees few shapes.
+LENGTH_STEP_CELLS = 2048
+FIRST_CELL = FIRST_SEARCHED_CELL - 5  # a little context blueward of the search
+CIV_CELL = rest_pixel(1555.0) / FOLD
+FIRST_KNOT_PIXEL = float(unshifted_pixel(LSF_KNOTS)[0])
+PIXELS_PER_KNOT = float(np.log(LSF_KNOTS[1] / LSF_KNOTS[0]) * C_KMS / PIXEL_KMS)
+MAX_PIXEL_SNR = 300.0
+
+
+class Strip(NamedTuple):
+    """Spectra lie further apart than the U-Net can see, so none depends on its neighbours.
+
+    inputs: (cells, LINE_INPUTS).
+    weight: per strip pixel, the inverse variance of the normalised flux.
+    weighted_depth: per strip pixel, weight times one minus the normalised flux.
+    lsf_pixels: per cell, sigma of the line spread.
+    origin: per spectrum, the strip position of its grid's pixel zero.
+    start, stop: per spectrum, the strip pixels that are searched.
+    """
+
+    inputs: np.ndarray
+    weight: np.ndarray
+    weighted_depth: np.ndarray
+    lsf_pixels: np.ndarray
+    origin: np.ndarray
+    start: np.ndarray
+    stop: np.ndarray
+
+
+def make_strip(gridded: Gridded, continuum_level: np.ndarray) -> Strip:
+    first_pixel, last_pixel = _covered_range(gridded.weight)
+    first_cell, last_cell = first_pixel // FOLD, -(-last_pixel // FOLD)
+    lengths = -(-(last_cell - first_cell) // LINE_STRIDE_CELLS) * LINE_STRIDE_CELLS + LINE_REACH_CELLS
+    ends = LINE_REACH_CELLS + np.cumsum(lengths)
+    cells = -(-int(ends[-1]) // LENGTH_STEP_CELLS) * LENGTH_STEP_CELLS
+    origin = (ends - lengths - first_cell) * FOLD
+    strip = Strip(
+        np.zeros((cells, LINE_INPUTS), np.float32),
+        np.zeros(cells * FOLD, np.float32),
+        np.zeros(cells * FOLD, np.float32),
+        np.ones(cells, np.float32),
+        origin,
+        origin + np.maximum(first_pixel, round(FIRST_SEARCHED)),
+        origin + np.minimum(last_pixel, round(LAST_SEARCHED)),
+    )
+    _fill(
+        strip, gridded.weight, gridded.weighted_flux, gridded.shift, gridded.lsf_sigma_kms, continuum_level,
+        first_cell, last_cell,
+    )  # fmt: skip
+    return strip
+
+
+@compiled
+def compress(significance: float) -> np.float32:
+    """Linear within the noise and a square root beyond it: like arcsinh, but cheap to vectorise."""
+    value = np.float32(significance)
+    return value / np.sqrt(np.sqrt(np.float32(1) + np.float32(0.1) * value * value))
+
+
+@compiled
+def _covered_range(weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    first, last = np.empty(len(weight), np.int64), np.empty(len(weight), np.int64)
+    for row in range(len(weight)):
+        low, high = FIRST_CELL * FOLD, (CELLS - 2) * FOLD
+        while low < high and weight[row, low] == 0:
+            low += 1
+        while low < high and weight[row, high - 1] == 0:
+            high -= 1
+        first[row], last[row] = low, high
+    return first, last
+
+
+@compiled
+def _fill(
+    strip: Strip,
+    weight: np.ndarray,
+    weighted_flux: np.ndarray,
+    shift: np.ndarray,
+    lsf_sigma_kms: np.ndarray,
+    level: np.ndarray,
+    first_cell: np.ndarray,
+    last_cell: np.ndarray,
+) -> None:
+    inputs, lsf_pixels, origin = strip.inputs, strip.lsf_pixels, strip.origin
+    # Each pixel's continuum is a fixed blend of the five cells around it.
+    blend = np.zeros((5, FOLD), np.float32)
+    for pixel in range(FOLD):
+        place = (pixel + 0.5) / FOLD + 0.5
+        for tap, share in enumerate(cubic_weights(place % 1)):
+            blend[int(place) + tap, pixel] = share
+    continuum, absorption, snr = np.empty((3, CELLS * FOLD), np.float32)
+    for row in range(len(weight)):
+        first, cells = first_cell[row], last_cell[row] - first_cell[row]
+        around = level[row, first - 2 :]
+        for cell in range(cells):
+            for pixel in range(FOLD):
+                total = np.float32(0)
+                for tap in range(5):
+                    total += blend[tap, pixel] * around[cell + tap]
+                continuum[cell * FOLD + pixel] = total
+
+        weight_in, flux_in = weight[row, first * FOLD :], weighted_flux[row, first * FOLD :]
+        weight_out = strip.weight[origin[row] + first * FOLD :]
+        depth_out = strip.weighted_depth[origin[row] + first * FOLD :]
+        for pixel in range(cells * FOLD):
+            expected = weight_in[pixel] * continuum[pixel]
+            depth = np.float32(1) - flux_in[pixel] / expected if expected > 0 else np.float32(0)
+            pixel_snr = min(np.sqrt(max(expected * continuum[pixel], np.float32(0))), np.float32(MAX_PIXEL_SNR))
+            significance = min(max(depth * pixel_snr, np.float32(-30)), np.float32(MAX_PIXEL_SNR))
+            weight_out[pixel] = pixel_snr * pixel_snr
+            depth_out[pixel] = pixel_snr * significance
+            absorption[pixel] = np.float32(0.7) * compress(significance)
+            snr[pixel] = np.float32(0.6) * np.sqrt(np.sqrt(pixel_snr))
+
+        for cell in range(cells):
+            at = origin[row] // FOLD + first + cell
+            for pixel in range(FOLD):
+                inputs[at, pixel] = absorption[cell * FOLD + pixel]
+                inputs[at, FOLD + pixel] = snr[cell * FOLD + pixel]
+            knot = ((first + cell + 0.5) * FOLD + shift[row] - FIRST_KNOT_PIXEL) / PIXELS_PER_KNOT
+            knot = min(max(knot, 0.0), lsf_sigma_kms.shape[1] - 1.001)
+            low, high = lsf_sigma_kms[row, int(knot)], lsf_sigma_kms[row, int(knot) + 1]
+            lsf_pixels[at] = (low + (knot - int(knot)) * (high - low)) / PIXEL_KMS
+            inputs[at, 2 * FOLD] = lsf_pixels[at] - 1
+            inputs[at, 2 * FOLD + 1] = (first + cell - CIV_CELL) / 300
+            inputs[at, 2 * FOLD + 2] = first + cell < CIV_CELL
+            # Where the continuum bends sharply it is least certain.
+            inputs[at, 2 * FOLD + 3] = compress(20 * ((around[cell] + around[cell + 4]) / around[cell + 2] - 2))

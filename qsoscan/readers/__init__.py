@@ -1,0 +1,1 @@
+"""Survey formats in, one batch type out."""

@@ -1,0 +1,123 @@
+"""FITS files, opened so that only the HDUs in use are described."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import fitsio
+import numpy as np
+from fitsio.hdu import ImageHDU, TableHDU
+
+from qsoscan.errors import UnreadableFile
+
+BLOCK_BYTES = 2880
+_IMAGE_HDU = 0
+_TABLE_LAYOUT = re.compile(rb"T(?:TYPE|FORM|DIM)\d+ *= *'[^']*'")
+_row_types: dict[bytes, np.dtype] = {}
+
+
+class FitsFile:
+    """HDUs by number or name.
+
+    `fitsio.FITS` describes every HDU before it reads any, and one wide table makes that 30 times the cost of an
+    SDSS spectrum. This class is the one place that reaches past it, to its private handle.
+    """
+
+    def __init__(self, path: Path, stream: BinaryIO, handle: Any) -> None:
+        self.path, self._stream, self._handle = path, stream, handle
+        self._hdus: dict[int, Any] = {}
+
+    def hdu(self, index: int) -> Any:
+        """A fitsio HDU, or None past the last."""
+        if index not in self._hdus:
+            try:
+                kind = self._handle.movabs_hdu(index + 1)
+            except OSError:
+                return None
+            self._hdus[index] = (ImageHDU if kind == _IMAGE_HDU else TableHDU)(self._handle, index)
+        return self._hdus[index]
+
+    @cached_property
+    def names(self) -> dict[str, int]:
+        """The number of each HDU, by its name in upper case."""
+        names: dict[str, int] = {}
+        try:
+            while True:
+                name, _ = self._handle.get_hdu_name_version(len(names) + 1)
+                unique = name.strip().upper() not in ("", *names)
+                names[name.strip().upper() if unique else f"#{len(names)}"] = len(names)
+        except OSError:
+            return names
+
+    def named(self, name: str) -> Any:
+        if name not in self.names:
+            raise UnreadableFile(f"it has no {name} HDU")
+        return self.hdu(self.names[name])
+
+    def check_whole(self) -> None:
+        """A file cut short would otherwise pass for one with fewer HDUs."""
+        expected = self.hdu(len(self.names) - 1).get_offsets()["data_end"]
+        size = os.fstat(self._stream.fileno()).st_size
+        if self._is_plain() and size != expected:
+            raise UnreadableFile(f"it is truncated or damaged: it has {size:,} bytes, and its HDUs end at {expected:,}")
+
+    def first_row(self, index: int) -> np.void:
+        """The first row of a wide table, with lower-case names. Each layout is described once per process."""
+        start = self.hdu(index - 1).get_offsets()["data_end"]
+        header = self._header_bytes(start) if self._is_plain() else b""
+        layout = b"".join(_TABLE_LAYOUT.findall(header))
+        if layout in _row_types:
+            data = os.pread(self._stream.fileno(), _row_types[layout].itemsize, start + len(header))
+            if len(data) == _row_types[layout].itemsize:
+                return np.frombuffer(data, _row_types[layout])[0]
+        if not columns_of(self.hdu(index)):
+            raise UnreadableFile(f"HDU {index} is missing or not a table: the file may be truncated")
+        row = self.hdu(index).read(rows=[0], lower=True)
+        stored = np.dtype([(name, f"S{kind[2:]}" if "U" in kind else kind, *shape) for name, kind, *shape in row.dtype.descr])
+        if layout and re.search(rb"NAXIS1  = +%d\b" % stored.itemsize, header):
+            _row_types[layout] = stored
+        return row.astype(stored)[0]
+
+    def _is_plain(self) -> bool:
+        return os.pread(self._stream.fileno(), 6, 0) == b"SIMPLE"
+
+    def _header_bytes(self, start: int) -> bytes:
+        blocks = []
+        while block := os.pread(self._stream.fileno(), BLOCK_BYTES, start + len(blocks) * BLOCK_BYTES):
+            blocks.append(block)
+            if block.find(b"END" + b" " * 77) % 80 == 0:
+                break
+        return b"".join(blocks)
+
+
+def is_fits(path: Path) -> bool:
+    """Whether the file begins as FITS, or is gzipped and named so."""
+    with path.open("rb") as stream:
+        start = stream.read(6)
+    return start == b"SIMPLE" or (start[:2] == b"\x1f\x8b" and ".fit" in path.name.lower())
+
+
+@contextmanager
+def open_fits(path: Path) -> Iterator[FitsFile]:
+    # By descriptor, because CFITSIO reads brackets, plus signs and prefixes in a name as instructions.
+    with path.open("rb") as stream, fitsio.FITS(f"/dev/fd/{stream.fileno()}") as fits:
+        yield FitsFile(path, stream, fits._FITS)
+
+
+def columns_of(hdu: Any) -> set[str]:
+    """Column names in lower case; none for an image or a missing HDU."""
+    return {name.lower() for name in hdu.get_colnames()} if isinstance(hdu, TableHDU) else set()
+
+
+def read_columns(hdu: Any, *wanted: str) -> dict[str, np.ndarray]:
+    """Those of the `wanted` columns that the table has, in native byte order, with text stripped."""
+    present = [name for name in wanted if name in columns_of(hdu)]
+    rows = hdu.read(columns=present, lower=True) if present else {}
+    return {
+        name: np.char.strip(rows[name]) if rows[name].dtype.kind == "U" else rows[name].astype(rows[name].dtype.newbyteorder("="))
+        for name in present
+    }

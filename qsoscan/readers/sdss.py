@@ -1,0 +1,101 @@
+"""SDSS, BOSS and eBOSS: `spec` files, lite and full, and the older `spSpec`."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from qsoscan.errors import UnreadableFile
+from qsoscan.physics.atomic import C_KMS
+from qsoscan.readers.fits import FitsFile, columns_of, read_columns
+from qsoscan.readers.source import Source, check_pixel_count, checked_wavelengths, lsf_sigma_kms
+from qsoscan.spectra import LSF_KNOTS, Spectra
+
+# FULLREJECT, NOSKY, NODATA, COMBINEREJ, BADSKYCHI and REDMONSTER. BRIGHTSKY pixels are sound, and many.
+FATAL_PIXEL_BITS = sum(1 << bit for bit in (18, 22, 24, 25, 27, 28))
+SKY_WARNING, UNPLUGGED_WARNING = 1 << 0, 1 << 7
+PIXEL_KMS = C_KMS * np.log(10) * 1e-4
+NOMINAL_RESOLVING_POWER = 1900.0
+JOINS = ((5800.0, 6150.0),)
+SPSPEC_QUASAR_CLASSES = (3, 4)
+
+
+def sdss_key(plate: np.ndarray, mjd: np.ndarray, fiber: np.ndarray) -> np.ndarray:
+    return plate.astype(np.int64) * 10**9 + mjd.astype(np.int64) * 10**4 + fiber
+
+
+def is_spec(fits: FitsFile) -> bool:
+    return {"flux", "loglam"} <= columns_of(fits.hdu(1))
+
+
+def open_spec(fits: FitsFile, resolving_power: float | None) -> Source:
+    pixels = fits.hdu(1)
+    check_pixel_count(pixels.get_nrows())
+    if "ivar" not in columns_of(pixels):
+        raise UnreadableFile("its pixel table has no IVAR column")
+    target = fits.first_row(2)
+    needed = ("plate", "mjd", "fiberid", "plug_ra", "plug_dec", "z", "class", "zwarning")
+    if missing := [name.upper() for name in needed if name not in (target.dtype.names or ())]:
+        raise UnreadableFile(f"HDU 2 has no {', '.join(missing)}")
+    status = b"ok" if target["class"].strip() == b"QSO" else b"not_quasar"
+
+    def read(rows: np.ndarray, z_qso: np.ndarray) -> Spectra:
+        return _to_batch(read_columns(pixels, "flux", "loglam", "ivar", "and_mask", "wdisp"), z_qso, resolving_power)
+
+    return _single_source(
+        (target["plate"], target["mjd"], target["fiberid"]), target["plug_ra"], target["plug_dec"], target["z"],
+        b"sky_fiber" if target["zwarning"] & SKY_WARNING else status, target["zwarning"] & UNPLUGGED_WARNING, read,
+    )  # fmt: skip
+
+
+def is_spspec(fits: FitsFile) -> bool:
+    primary = fits.hdu(0)
+    return len(primary.get_dims()) == 2 and "SPEC_CLN" in primary.read_header()
+
+
+def open_spspec(fits: FitsFile, resolving_power: float | None) -> Source:
+    header = fits.hdu(0).read_header()
+    check_pixel_count(int(np.prod(fits.hdu(0).get_dims())))
+    status = b"ok" if header["SPEC_CLN"] in SPSPEC_QUASAR_CLASSES else b"not_quasar"
+
+    def read(rows: np.ndarray, z_qso: np.ndarray) -> Spectra:
+        flux, _, error = fits.hdu(0).read()[:3]
+        extra = read_columns(fits.hdu(6), "andmask", "dispersion")
+        columns = {
+            "flux": flux, "ivar": np.divide(1, error**2, where=error > 0, out=np.zeros_like(error)),
+            "loglam": header["COEFF0"] + header["COEFF1"] * np.arange(flux.size),
+            **{{"andmask": "and_mask", "dispersion": "wdisp"}[name]: values for name, values in extra.items()},
+        }  # fmt: skip
+        return _to_batch(columns, z_qso, resolving_power)
+
+    return _single_source(
+        (header["PLATEID"], header["MJD"], header["FIBERID"]), header["RAOBJ"], header["DECOBJ"], header["Z"],
+        b"sky_fiber" if header.get("OBJTYPE", "").strip() == "SKY" else status, False, read,
+    )  # fmt: skip
+
+
+def _single_source(
+    plate_mjd_fiber: tuple[int, int, int],
+    ra: float,
+    dec: float,
+    z: float,
+    status: bytes,
+    unplugged: bool,
+    read: Callable[[np.ndarray, np.ndarray], Spectra],
+) -> Source:
+    return Source(
+        "SDSS", [b"%04d-%05d-%04d" % plate_mjd_fiber], sdss_key(*np.array(plate_mjd_fiber)[:, None]), np.array([ra]),
+        np.array([dec]), np.array([unplugged], bool), lambda: (np.array([z], float), np.array([status], object)), read,
+    )  # fmt: skip
+
+
+def _to_batch(columns: dict[str, np.ndarray], z_qso: np.ndarray, resolving_power: float | None) -> Spectra:
+    wave = checked_wavelengths(10 ** columns["loglam"].astype(np.float64).clip(0, 6))
+    ivar = np.where(columns.get("and_mask", 0) & FATAL_PIXEL_BITS, 0, columns["ivar"])
+    wdisp = columns.get("wdisp", np.zeros(wave.size))
+    known = (wdisp > 0.3) & (wdisp < 4) & (ivar > 0)
+    if known.any():
+        lsf = np.interp(LSF_KNOTS, wave[known], wdisp[known]) * PIXEL_KMS
+    else:
+        lsf = np.full(LSF_KNOTS.size, lsf_sigma_kms(resolving_power or NOMINAL_RESOLVING_POWER))
+    flux, ivar, lsf = (np.array([values], np.float32) for values in (columns["flux"], ivar, lsf))
+    return Spectra(wave, flux, ivar, lsf, z_qso, JOINS)

@@ -1,0 +1,76 @@
+"""How the screen and the judge learn."""
+
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from keras import ops
+
+from qsoscan.analysis.matching import MIN_REAL_SNR, within_strict_tolerance
+from qsoscan.mocks.sightlines import MIN_LINE_SNR, Mocks
+from qsoscan.physics.atomic import REST_WAVE
+from qsoscan.pipeline.candidates import find_candidates
+from qsoscan.pipeline.contenders import make_contenders
+from qsoscan.pipeline.grid import Gridded
+from qsoscan.pipeline.guesses import OFFSETS, REAL, SCREENED, SEEDS, make_guesses
+from qsoscan.pipeline.networks import NETWORKS, Networks, load_networks
+from qsoscan.pipeline.strip import Strip
+from qsoscan.training import mixture
+from qsoscan.training.lines import normalised_mocks
+from qsoscan.training.recipe import Examples, Recipe, cross_entropy
+
+
+def recipe(network: str, directory: Path) -> Recipe:
+    networks = Networks(load_networks(directory, NETWORKS[: NETWORKS.index(network)]))
+    is_judge = network == "judge"
+    return Recipe(
+        network, "lean", mixture.DESCRIPTION, partial(_examples, networks, is_judge), partial(_loss, is_judge),
+        "Muon", learning_rate=2e-3 if is_judge else 3e-3, batch_size=1024 if is_judge else 4096,
+        uses_per_example=5, pool_size=2_000_000, validation_batches=120,
+    )  # fmt: skip
+
+
+def _examples(networks: Networks, is_judge: bool, rng: np.random.Generator) -> Examples:
+    mocks, gridded, strip = normalised_mocks(networks, rng)
+    outputs = networks.lines(strip)
+    guesses = make_guesses(strip, gridded.shift, outputs, find_candidates(strip, outputs))
+    if not is_judge:
+        centres = guesses.base[:, None] + OFFSETS[REAL]
+        real, snr = _truth(mocks, gridded, strip, guesses.row, SEEDS[guesses.seed], centres)
+        return guesses.inputs, np.column_stack((real, snr[:, SCREENED])).astype(np.float32)
+    contenders = make_contenders(strip, outputs, guesses, networks.screen(guesses.inputs))
+    seed = SEEDS[guesses.seed[contenders.lead]]
+    real, snr = _truth(mocks, gridded, strip, contenders.row, seed, contenders.centres())
+    return contenders.inputs, np.column_stack((real, snr)).astype(np.float32)
+
+
+def _truth(
+    mocks: Mocks, gridded: Gridded, strip: Strip, row: np.ndarray, seed: np.ndarray, centres: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Whether each supposed system is real, and the true S/N of its lines where they are supposed to be."""
+    wave = gridded.observed_wave(row[:, None], centres - strip.origin[row, None])
+    searched = (centres >= strip.start[row, None]) & (centres < strip.stop[row, None])
+    lines = mocks.lines[mocks.lines["snr"] > 0]
+    # The nearest true line of the same transition and spectrum, by a key that orders all three.
+    line_key = (lines["row"] * REST_WAVE.size + lines["transition"]) * 1e5 + lines["wave"]
+    order = np.argsort(line_key)
+    key = (row[:, None] * REST_WAVE.size + np.arange(REST_WAVE.size)) * 1e5 + wave.clip(0, 5e4)
+    nearest = order[np.searchsorted((line_key[order][1:] + line_key[order][:-1]) / 2, key[searched])]
+    found = within_strict_tolerance(mocks, lines[nearest], wave[searched])
+    found &= np.abs(line_key[nearest] - key[searched]) < 1e4
+    snr = np.zeros(wave.shape)
+    snr[searched] = found * lines["snr"][nearest]
+    return snr[np.arange(row.size), seed] > MIN_REAL_SNR, snr
+
+
+def _loss(is_judge: bool, targets: Any, outputs: Any) -> Any:
+    real, snr = targets[:, :1], targets[:, 1:]
+    lines = snr.shape[1]
+    # The soft edge spares the network from guessing which side of the limit a line falls.
+    present = ops.sigmoid(8 * (snr - MIN_LINE_SNR))
+    per_line = cross_entropy(present, outputs[:, 1 : 1 + lines])
+    if is_judge:
+        per_line += 0.5 * ops.square(outputs[:, 1 + lines :] - ops.arcsinh(snr))
+    line_loss = ops.sum(real * per_line, axis=1)
+    return 10 * ops.mean(cross_entropy(real[:, 0], outputs[:, 0]) + (0.12 if is_judge else 0.04) * line_loss)

@@ -55,7 +55,9 @@ def bench(
             inputs = [os.path.join(scratch, "archive")]
             # In another process, so that it does not count towards peak memory.
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-                pool.submit(write_archive, Path(inputs[0]), replace(STANDARD_WORKLOAD, survey=survey), count, seed).result()
+                pool.submit(
+                    write_archive, Path(inputs[0]), replace(STANDARD_WORKLOAD, survey=survey), count, seed
+                ).result()
         os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
         placement = runtime.place(device, precision)
         networks = Networks(stored)

@@ -95,7 +95,9 @@ def _read_suzuki(path: Path) -> tuple[np.ndarray, Draw]:
     rows = [line for line in path.read_text().splitlines() if line[:4].isdigit()]
     wave, mean, scatter, *components = np.loadtxt(rows).T
     sigma = np.sqrt(nnls(np.square(components).T, scatter**2)[0])
-    return wave, lambda rng, count: np.maximum(mean + rng.normal(0, sigma, (count, sigma.size)) @ components, 0.3 * mean)
+    return wave, lambda rng, count: np.maximum(
+        mean + rng.normal(0, sigma, (count, sigma.size)) @ components, 0.3 * mean
+    )
 
 
 def _splice(wave: np.ndarray, draw: Draw, rng: np.random.Generator, count: int) -> np.ndarray:

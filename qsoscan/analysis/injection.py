@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from qsoscan.analysis.scores import median, ratio
-from qsoscan.mocks.metals import draw_doublets, imprint
+from qsoscan.mocks.metals import draw_bare_lines, imprint
 from qsoscan.networks.layout import SEARCH_REST_RANGE
 from qsoscan.physics.atomic import C_KMS, REST_WAVE, TRANSITIONS
 from qsoscan.pipeline.networks import Networks
@@ -20,7 +20,9 @@ COPIES = 16  # of one spectrum at a time, each with a doublet of its own
 OUTCOME = np.dtype([("ion", "U4"), ("significance", "f8"), ("found", "?"), ("ew_ratio", "f8"), ("ew_pull", "f8")])
 
 
-def inject_doublets(networks: Networks, spectrum: Spectra, continuum: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def inject_doublets(
+    networks: Networks, spectrum: Spectra, continuum: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
     """OUTCOME rows for one spectrum, given its fitted continuum. Doublets go anywhere in the search range."""
     good = (spectrum.ivar[0] > 0) & np.isfinite(spectrum.flux[0])
     stretch, wave = 1 + spectrum.z_qso[0], spectrum.wave
@@ -35,7 +37,8 @@ def inject_doublets(networks: Networks, spectrum: Spectra, continuum: np.ndarray
         ew_rest = np.exp(rng.uniform(*np.log(EW_RANGE_REST), COPIES))
         transmission = np.ones((COPIES, wave.size), np.float32)
         lsf_sigma_kms = np.repeat(spectrum.pixel_lsf_sigma_kms(), COPIES, axis=0)
-        lines = imprint(draw_doublets(rng, z, ew_rest, transition), transmission, wave, lsf_sigma_kms)
+        doublets = draw_bare_lines(rng, np.arange(COPIES), z, ew_rest, transition)
+        lines = imprint(doublets, transmission, wave, lsf_sigma_kms)
         true = lines[lines["transition"] == first]
         # Absorbing the noise with the flux would make the lines too clean.
         sigma = np.where(good, spectrum.ivar[0], np.inf) ** -0.5

@@ -43,7 +43,9 @@ def asked_for(mocks: Mocks) -> np.ndarray:
     """The true lines that count towards completeness."""
     lines = mocks.lines
     stretch = 1 + mocks.spectra.z_qso[lines["row"]]
-    inside = (lines["wave_min"] >= SEARCH_REST_RANGE[0] * stretch) & (lines["wave_max"] <= SEARCH_REST_RANGE[1] * stretch)
+    inside = (lines["wave_min"] >= SEARCH_REST_RANGE[0] * stretch) & (
+        lines["wave_max"] <= SEARCH_REST_RANGE[1] * stretch
+    )
     return inside & (lines["snr"] >= MIN_LINE_SNR)
 
 

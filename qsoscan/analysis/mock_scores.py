@@ -25,7 +25,9 @@ MAX_THRESHOLD_MOCKS = 300
 MIN_BAL_SNR = 3.0
 
 
-def score_mocks(networks: Networks, models: Path | None, population: Population, count: int, seed: int) -> dict[str, Any]:
+def score_mocks(
+    networks: Networks, models: Path | None, population: Population, count: int, seed: int
+) -> dict[str, Any]:
     unet, autoencoder = (_reference(models, name) for name in ("lines", "continuum"))
     thresholds = _best_thresholds(unet, population, min(count, MAX_THRESHOLD_MOCKS)) if unet else {}
     outcomes: dict[tuple[str, str], list[Outcome]] = defaultdict(list)
@@ -62,7 +64,11 @@ def score_mocks(networks: Networks, models: Path | None, population: Population,
 
 
 def _reference(models: Path | None, network: str) -> Inference | None:
-    return compile_inference(load_network(models, network, "paper").build()) if find_card(models, network, "paper") else None
+    return (
+        compile_inference(load_network(models, network, "paper").build())
+        if find_card(models, network, "paper")
+        else None
+    )
 
 
 def _best_thresholds(unet: Inference, population: Population, count: int) -> dict[str, float]:

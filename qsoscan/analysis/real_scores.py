@@ -40,8 +40,7 @@ def score_real_spectra(
         if tables["spectra"]["status"][0] != b"ok":
             continue
         level = on_native_pixels(prepared.gridded, continuum.level)
-        # The continuum is kept: mirrored lines would pull a new fit upwards and leave false troughs around them.
-        mirrored = scan(networks, prepare([replace(spectrum, flux=2 * level - spectrum.flux)]), continuum)
+        mirrored = scan(networks, prepare([replace(spectrum, flux=2 * level - spectrum.flux)]))
         counts["real"] += _count(tables)
         counts["mirrored"] += _count(mirrored)
         counts["decoy"]["CIV + MgII"] += _count(scan(networks, prepared, continuum, decoys=True))["CIV + MgII"]

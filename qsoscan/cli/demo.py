@@ -17,6 +17,8 @@ def demo(directory: Path) -> None:
 
     archive = directory / "archive"
     if not (archive / "truth.fits").exists():
-        click.echo(f"Simulating {DEMO_QUASARS} quasars in {archive} (the first run compiles code, which takes a minute)")
+        click.echo(
+            f"Simulating {DEMO_QUASARS} quasars in {archive} (the first run compiles code, which takes a minute)"
+        )
         write_archive(archive, STANDARD_WORKLOAD, DEMO_QUASARS, seed=0)
     run_and_summarise(inputs=(str(archive),), output=directory / "demo-catalog.h5", jobs=1, overwrite=True)

@@ -15,9 +15,7 @@ architecture = click.option(
     help="`lean` is what `run` uses; `paper` is the reference for the continuum and lines.",
 )  # fmt: skip
 seed = click.option("--seed", type=click.IntRange(0), default=0, help="Seed of the mocks.")
-models = click.option(
-    "--models", type=EXISTING_DIRECTORY, help="Networks from `train`, in place of the shipped ones."
-)
+models = click.option("--models", type=EXISTING_DIRECTORY, help="Networks from `train`, in place of the shipped ones.")
 device = click.option(
     "--device", type=click.Choice(["auto", "cpu", "gpu"]), default="auto", help="`auto` takes a GPU if there is one."
 )
@@ -31,4 +29,6 @@ redshifts = click.option(
     "--redshifts", type=EXISTING_FILE,
     help="FITS or CSV table that says which spectra are quasars, and at what redshift.",
 )  # fmt: skip
-model_directory = click.option("-o", "--output", "directory", type=NEW_DIRECTORY, required=True, help="Model directory.")
+model_directory = click.option(
+    "-o", "--output", "directory", type=NEW_DIRECTORY, required=True, help="Model directory."
+)

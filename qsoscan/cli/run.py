@@ -11,7 +11,9 @@ SOME_FILES_FAILED = 3
 
 @click.command()
 @click.argument("inputs", nargs=-1, required=True, metavar="INPUT...")
-@click.option("-o", "--output", type=click.Path(dir_okay=False, path_type=Path), required=True, help="Catalog to write.")
+@click.option(
+    "-o", "--output", type=click.Path(dir_okay=False, path_type=Path), required=True, help="Catalog to write."
+)
 @options.redshifts
 @click.option("--z", type=click.FloatRange(0.4, 6), help="Redshift for files that carry none.")
 @click.option("--resolution", type=click.FloatRange(500, 200_000), help="Resolving power for files that carry none.")

@@ -33,7 +33,9 @@ class World:
         try:
             from mpi4py import MPI
         except (ImportError, RuntimeError) as cause:
-            raise SetupError("no MPI library was found: load your site's MPI module, or install the `mpi` extra") from cause
+            raise SetupError(
+                "no MPI library was found: load your site's MPI module, or install the `mpi` extra"
+            ) from cause
         self._mpi, self._comm = MPI, MPI.COMM_WORLD
         self.rank, self.size = self._comm.rank, self._comm.size
         if self.size == 1 and launched_ranks() > 1:

@@ -135,7 +135,9 @@ def _finish(settings: Settings, job: Job, units: list[Unit], progress: Progress)
 
 
 def _provenance(settings: Settings, job: Job, progress: Progress) -> dict[str, Any]:
-    installed = {package.name: package.version for name in RECORDED_PACKAGES for package in metadata.distributions(name=name)}
+    installed = {
+        package.name: package.version for name in RECORDED_PACKAGES for package in metadata.distributions(name=name)
+    }
     placements = [{"rank": rank, **placement} for rank, placement in sorted(progress.placements.items())]
     resolved = {name: sorted({placement[name] for placement in placements}) for name in ("device", "precision")}
     return {

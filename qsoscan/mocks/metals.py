@@ -5,15 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from qsoscan.jit import compiled
-from qsoscan.physics.atomic import (
-    C_KMS,
-    ION_OF,
-    IONS,
-    OSCILLATOR,
-    REST_WAVE,
-    TAU_KMS_PER_COLUMN,
-    TRANSITIONS,
-)
+from qsoscan.physics.atomic import C_KMS, ION_OF, IONS, OSCILLATOR, REST_WAVE, TAU_KMS_PER_COLUMN, TRANSITIONS
 
 MAX_CLOUDS = 14
 STEP_KMS = 4.0
@@ -32,7 +24,7 @@ LOW_IONS = {
     "ZnII": (-2.9, 0.25), "NiII": (-1.6, 0.2), "MnII": (-2.6, 0.25), "CaII": (-2.7, 0.35), "NaI": (-3.3, 0.5),
 }  # fmt: skip
 HIGH_IONS = {"CIV": (0.0, 0.0), "SiIV": (-0.95, 0.4), "NV": (-1.5, 0.4)}
-TYPICAL_B_KMS = {"MgII_2796": 7.5, "CIV_1548": 14.0, "CaII_3934": 7.0}
+TYPICAL_B_KMS = {"MgII_2796": 7.5, "CIV_1548": 14.0, "CaII_3934": 7.0, "MgI_2852": 7.5}
 GALACTIC_IONS = {"CaII": (0.0, 0.0), "NaI": (-0.1, 0.4)}
 
 
@@ -84,12 +76,14 @@ def draw_metals(rng: np.random.Generator, z_qso: np.ndarray) -> tuple[np.ndarray
     return systems, [low, high, milky_way]
 
 
-def draw_doublets(rng: np.random.Generator, z: np.ndarray, ew_rest: np.ndarray, transition: str) -> Phases:
-    """One bare C IV or Mg II system for each row, whose `transition` has the given equivalent width."""
+def draw_bare_lines(
+    rng: np.random.Generator, row: np.ndarray, z: np.ndarray, ew_rest: np.ndarray, transition: str
+) -> Phases:
+    """Systems of a single ion, whose `transition` has the given equivalent width."""
     systems = np.zeros(z.size, SYSTEM)
-    systems["row"], systems["z"] = np.arange(z.size), z
+    systems["row"], systems["z"] = row, z
     ion = transition.partition("_")[0]
-    return _draw_phases(rng, systems, systems["row"].copy(), ew_rest, transition, {ion: (0.0, 0.0)})
+    return _draw_phases(rng, systems, np.arange(z.size), ew_rest, transition, {ion: (0.0, 0.0)})
 
 
 def _poisson_rows(rng: np.random.Generator, mean: np.ndarray) -> np.ndarray:

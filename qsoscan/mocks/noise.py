@@ -60,7 +60,7 @@ def observe(
 
     rows, starts = _scatter(rng, count, pixels, MASKED_RUNS_PER_SPECTRUM)
     lengths = np.ceil(rng.lognormal(np.log(250), 1.5, rows.size) / per_kms).astype(int)
-    _mask_runs(ivar, rows, starts, starts + lengths)
+    mask_runs(ivar, rows, starts, starts + lengths)
     # Most bad pixels cost one exposure of several, so they keep part of their weight.
     rows, starts = _scatter(rng, count, pixels, 25.0)
     weight_kept = rng.uniform(0.2, 0.8, rows.size).astype(np.float32)
@@ -69,18 +69,9 @@ def observe(
     for low, high in instrument.gaps:
         shift = rng.uniform(-30, 30, count)
         first, last = np.searchsorted(instrument.wave, [low + shift, high + shift])
-        _mask_runs(ivar, np.arange(count), first, last)
+        mask_runs(ivar, np.arange(count), first, last)
     flux[ivar == 0] = 0
     return flux, ivar
-
-
-def lose_coverage(rng: np.random.Generator, ivar: np.ndarray, fraction: float) -> None:
-    """Mask either end, or both, of about `fraction` of the spectra, as a dead arm or an older instrument does."""
-    pixels = ivar.shape[1]
-    rows = np.flatnonzero(rng.random(len(ivar)) < fraction)
-    lost = (rng.random((2, rows.size)) ** 3 * 0.45 * pixels * rng.choice([1, 1.8], rows.size)).astype(int)
-    _mask_runs(ivar, rows, np.zeros_like(rows), np.minimum(lost[0], pixels - lost[1] - pixels // 10))
-    _mask_runs(ivar, rows, pixels - lost[1], np.full_like(rows, pixels))
 
 
 def _scatter(rng: np.random.Generator, count: int, pixels: int, mean: float) -> tuple[np.ndarray, np.ndarray]:
@@ -89,6 +80,6 @@ def _scatter(rng: np.random.Generator, count: int, pixels: int, mean: float) -> 
 
 
 @compiled
-def _mask_runs(ivar: np.ndarray, rows: np.ndarray, starts: np.ndarray, stops: np.ndarray) -> None:
+def mask_runs(ivar: np.ndarray, rows: np.ndarray, starts: np.ndarray, stops: np.ndarray) -> None:
     for run in range(rows.size):
         ivar[rows[run], starts[run] : max(stops[run], 0)] = 0

@@ -18,7 +18,12 @@ DOUBLETS = {
 
 
 def imprint_outflows(
-    rng: np.random.Generator, transmission: np.ndarray, wave: np.ndarray, z_qso: np.ndarray, fraction: float
+    rng: np.random.Generator,
+    transmission: np.ndarray,
+    wave: np.ndarray,
+    z_true: np.ndarray,
+    z_qso: np.ndarray,
+    fraction: float,
 ) -> np.ndarray:
     """Multiply about `fraction` of the rows of `transmission` by troughs; return C IV's as TROUGH rows."""
     troughs = []
@@ -28,13 +33,13 @@ def imprint_outflows(
         low_ionisation = rng.lognormal(-1.8, 0.6) * (rng.random() < 0.12)
         strength = {"CIV": 1.0, "SiIV": rng.lognormal(-1.7, 0.8), "NV": rng.lognormal(-0.1, 0.5),
                     "AlIII": low_ionisation, "MgII": low_ionisation * rng.lognormal(0, 0.5)}  # fmt: skip
-        pixel_kms = C_KMS * np.log(wave / (1 + z_qso[row]))
+        pixel_kms = C_KMS * np.log(wave / (1 + z_true[row]))
         civ = _transmitted(pixel_kms, REST_WAVE[DOUBLETS["CIV"]], (1.0, 0.5), tau, covering)
         transmission[row] *= _transmitted(pixel_kms, [LYMAN_ALPHA], [rng.lognormal(-1, 0.5)], tau, covering)
         for ion, lines in DOUBLETS.items():
             depths = strength[ion] * OSCILLATOR[lines] / OSCILLATOR[lines[0]]
             transmission[row] *= _transmitted(pixel_kms, REST_WAVE[lines], depths, tau, covering)
-        outflow_kms = C_KMS * np.log(CIV_CENTRE) - pixel_kms
+        outflow_kms = C_KMS * np.log(CIV_CENTRE * (1 + z_qso[row]) / wave)
         found = measure_troughs(outflow_kms, civ[:-1], civ[:-1] < TROUGH_LEVEL)
         troughs += [(row, *trough) for trough in found]
     return np.array(troughs, TROUGH)

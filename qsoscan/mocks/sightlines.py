@@ -7,7 +7,7 @@ from enum import IntEnum
 import numpy as np
 
 from qsoscan.jit import compiled
-from qsoscan.mocks import continua, hydrogen, metals, noise, outflows
+from qsoscan.mocks import continua, hydrogen, metals, noise, oddities, outflows
 from qsoscan.mocks.fields import sample_rows
 from qsoscan.mocks.instruments import INSTRUMENTS
 from qsoscan.physics.atomic import C_KMS
@@ -35,7 +35,7 @@ class Population:
     median_snr: float = 4.0  # per native pixel
     snr_scatter_dex: float = 0.3
     outflow_fraction: float = 0.15
-    partial_coverage_fraction: float = 0.0
+    with_oddities: bool = False
     # Makes (count, continua.REST_GRID.size) continua.
     draw_continua: Callable[[np.random.Generator, int], np.ndarray] = continua.draw_continua
 
@@ -69,7 +69,10 @@ def draw_mocks(rng: np.random.Generator, population: Population, count: int) -> 
     instrument = INSTRUMENTS[population.survey]
     wave = instrument.wave
     z_qso = rng.uniform(*population.z_range, count)
-    z_true = (1 + z_qso) * np.exp(rng.laplace(100, 300, count) / C_KMS) - 1
+    error_kms = rng.laplace(100, 300, count)
+    if population.with_oddities:
+        error_kms += oddities.draw_redshift_blunders(rng, count)
+    z_true = (1 + z_qso) * np.exp(error_kms / C_KMS) - 1
     lsf_scale = rng.lognormal(0, instrument.resolution_scatter, (count, 1)).astype(np.float32)
     lsf_sigma_kms = lsf_scale * instrument.lsf_sigma_kms
 
@@ -79,8 +82,10 @@ def draw_mocks(rng: np.random.Generator, population: Population, count: int) -> 
     continuum *= noise.draw_calibration(rng, instrument, count)
 
     outflow = np.ones_like(continuum)
-    troughs = outflows.imprint_outflows(rng, outflow, wave, z_qso, population.outflow_fraction)
+    troughs = outflows.imprint_outflows(rng, outflow, wave, z_true, z_qso, population.outflow_fraction)
     systems, phases = metals.draw_metals(rng, z_true)
+    if population.with_oddities:
+        phases += oddities.draw_bare_systems(rng, z_true, wave, systems.size)
     backdrop = outflow * hydrogen.draw_forest(rng, wave, z_true, float(lsf_sigma_kms[:, wave.size // 8].mean()))
     strong = systems[systems["log_nhi"] > 17]
     hydrogen.imprint_strong_systems(backdrop, wave, strong["row"], strong["z"], strong["log_nhi"])
@@ -90,7 +95,9 @@ def draw_mocks(rng: np.random.Generator, population: Population, count: int) -> 
 
     snr = population.median_snr * 10 ** rng.normal(0, population.snr_scatter_dex, count)
     flux, ivar = noise.observe(rng, instrument, continuum, continuum * transmission, snr)
-    noise.lose_coverage(rng, ivar, population.partial_coverage_fraction)
+    if population.with_oddities:
+        oddities.lose_coverage(rng, ivar)
+        oddities.add_artefacts(rng, wave, flux, ivar, continuum)
     first, last = np.searchsorted(wave, [lines["wave_min"], lines["wave_max"]])
     errors = _interval_errors(np.gradient(wave), continuum, backdrop, ivar, lines["row"], first, last)
     lines["snr"] = lines["ew_obs_interval"] / errors

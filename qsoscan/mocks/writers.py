@@ -66,7 +66,9 @@ def _truth_tables(mocks: Mocks, first: int, first_system: int) -> dict[str, np.n
     lines = mocks.lines
     return {
         "SYSTEMS": keyed(mocks.systems, system=first_system + np.arange(mocks.systems.size)),
-        "LINES": keyed(lines, system=first_system + lines["system"], transition=np.array(TRANSITIONS)[lines["transition"]]),
+        "LINES": keyed(
+            lines, system=first_system + lines["system"], transition=np.array(TRANSITIONS)[lines["transition"]]
+        ),
         "BALS": keyed(mocks.troughs),
     }
 
@@ -130,7 +132,12 @@ def _write_sdss(directory: Path, number: int, spectra: Spectra, targetid: np.nda
 def _write_weave(directory: Path, number: int, spectra: Spectra, targetid: np.ndarray) -> dict[str, np.ndarray]:
     """Plain images on the paper's 18 km/s pixels, in vacuum; this is not WEAVE's L1 layout."""
     name = f"weave-mocks-{number:05d}.fits"
-    images = {"WAVE": spectra.wave, "FLUX": spectra.flux, "IVAR": spectra.ivar, "LSF_SIGMA_KMS": spectra.pixel_lsf_sigma_kms()}
+    images = {
+        "WAVE": spectra.wave,
+        "FLUX": spectra.flux,
+        "IVAR": spectra.ivar,
+        "LSF_SIGMA_KMS": spectra.pixel_lsf_sigma_kms(),
+    }
     with fitsio.FITS(directory / name, "rw") as fits:
         for extname, image in images.items():
             fits.write(image, extname=extname)

@@ -29,7 +29,9 @@ class Placement:
 def choose_gpu(visible_gpus: int, local_rank: int, device: str) -> int | None:
     """Index of this process's GPU among those that it can see, or None for the CPU."""
     if device == "gpu" and not visible_gpus:
-        raise SetupError("--device gpu was given, but TensorFlow sees no GPU; install the `gpu` extra or use --device cpu")
+        raise SetupError(
+            "--device gpu was given, but TensorFlow sees no GPU; install the `gpu` extra or use --device cpu"
+        )
     return local_rank % visible_gpus if visible_gpus and device != "cpu" else None
 
 

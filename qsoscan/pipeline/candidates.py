@@ -78,4 +78,9 @@ def _find_peaks(
         best = np.sort(np.argsort(-found[:kept, 3])[:MAX_PER_SPECTRUM]) if kept > MAX_PER_SPECTRUM else np.arange(kept)
         peaks[count : count + best.size] = found[best]
         count += best.size
-    return peaks[:count, 0].astype(np.int64), peaks[:count, 1].copy(), peaks[:count, 2].copy(), peaks[:count, 3].copy()
+    return (
+        peaks[:count, 0].astype(np.int64),
+        peaks[:count, 1].copy(),
+        peaks[:count, 2].copy(),
+        peaks[:count, 3].copy(),
+    )

@@ -13,7 +13,8 @@ from qsoscan.pipeline.guesses import OFFSETS, SCREENED, SEED_COLUMNS, SEEDS, Gue
 from qsoscan.pipeline.strip import Strip, compress
 
 MIN_SCREEN_LOGIT = -3.2
-MIN_SEPARATION_PIXELS = 2.6  # between systems
+# Guesses are parts of one system if closer than the first of these, or if they touch and are closer than the second.
+SAME_SYSTEM_PIXELS, TOUCHING_PIXELS = 5.0, 8.0
 # Highly ionised gas (1) moves apart from the rest (0), so each phase has its own centre and width.
 PHASE = np.isin(ION_OF, [IONS.index(ion) for ion in ("CIV", "SiIV", "NV")]).astype(np.int64)
 LINE_COLUMNS = SEED_COLUMNS + len(layout.SYSTEM_INPUTS)
@@ -72,18 +73,20 @@ def _merge(
         transition, kind = SEEDS[guesses.seed[guess]], guesses.kind[guess]
         half_width = _half_width(strip, guesses.base[guess] + OFFSETS[kind, transition], guesses.variance[guess])
         system = first_of_row
-        while system < count and not (
-            guesses.kind[lead[system]] == kind
-            and abs(guesses.base[lead[system]] - guesses.base[guess]) < max(reach[system], half_width)
-        ):
+        while system < count:
+            touching = min(reach[system] + half_width, TOUCHING_PIXELS)
+            limit = max(SAME_SYSTEM_PIXELS, touching, reach[system], half_width)
+            if guesses.kind[lead[system]] == kind and abs(guesses.base[lead[system]] - guesses.base[guess]) < limit:
+                break
             system += 1
         if system == count:
-            lead[count], reach[count] = guess, max(half_width, MIN_SEPARATION_PIXELS)
+            lead[count], reach[count] = guess, half_width
             count += 1
-        precision = _probability(screened[guess, 0]) * max(guesses.seed_snr[guess], 1.0) ** 2 / half_width
-        weight[system, PHASE[transition]] += precision
-        offset[system, PHASE[transition]] += precision * (guesses.base[guess] - guesses.base[lead[system]])
-        variance[system, PHASE[transition]] += precision * guesses.variance[guess]
+        evidence = _probability(screened[guess, 0]) * max(guesses.seed_snr[guess], 1.0) ** 1.5
+        distance = guesses.base[guess] - guesses.base[lead[system]]
+        weight[system, PHASE[transition]] += evidence
+        offset[system, PHASE[transition]] += evidence * distance
+        variance[system, PHASE[transition]] += evidence * (guesses.variance[guess] + distance**2)
 
     base, width = np.empty((2, count, 2))
     for system in range(count):
@@ -94,6 +97,7 @@ def _merge(
             mean_offset = (offset[system, phase] + borrowed * offset[system, 1 - phase]) / total
             base[system, phase] = guesses.base[lead[system]] + mean_offset
             width[system, phase] = (variance[system, phase] + borrowed * variance[system, 1 - phase]) / total
+            width[system, phase] -= mean_offset**2
     return lead[:count], base, width
 
 

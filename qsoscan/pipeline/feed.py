@@ -88,7 +88,7 @@ class Feed:
         try:
             z, status = options.redshifts.classify(Path(file.path), source) if options.redshifts else source.classify()
         except NoRedshifts as reason:
-            z, status = np.full(count, np.nan if options.z is None else options.z), np.full(count, b"ok", object)
+            z, status = (np.full(count, np.nan if options.z is None else options.z), np.full(count, b"ok", object))
             if options.z is None:
                 record.status, record.message = b"no_redshifts", str(reason)
         status[(status == b"ok") & ~np.isfinite(z)] = b"no_redshift"

@@ -21,7 +21,7 @@ SCREENED = transition_indices(*layout.SCREEN_TRANSITIONS)
 GALACTIC_ONLY = np.isin(SEEDS, transition_indices("CaII_3934", "NaI_5891"))
 SEED_COLUMNS = SEEDS.size + len(layout.SEED_INPUTS)
 
-MAX_INFALL_KMS = 4000.0  # room for infalling gas, and for the error of the quasar's redshift
+MAX_INFALL_KMS = 8000.0  # room for infalling gas, and for the error of the quasar's redshift
 MAX_GALACTIC_KMS = 200.0
 # A doubtful candidate is pursued only if its partner shows at least this S/N.
 DOUBTFUL_LOGIT, MIN_PARTNER_SNR = -0.5, 0.4
@@ -113,7 +113,7 @@ def _guess(
                     lsf - 1.0,
                     0.3 * max(output_at(outputs, TROUGH, int(centre)) + 5.0, 0.0),
                     2 * recession_kms / C_KMS - 2,
-                    2 / (1 + (infall_kms / 2500) ** 2),
+                    2 / (1 + (infall_kms / 2500) ** 2) - max(infall_kms, 0.0) / 2000,
                     2 * infall_kms / C_KMS,
                     0.5 * compress(seed_snr),
                 )

@@ -9,14 +9,11 @@ from qsoscan.pipeline.candidates import SIGMAS_PER_HALF_WIDTH
 from qsoscan.pipeline.continuum import continuum_at
 from qsoscan.pipeline.grid import Gridded, unshifted_pixel
 from qsoscan.pipeline.strip import Strip
+from qsoscan.pipeline.windows import choose_windows, local_levels
 from qsoscan.spectra import pixel_edges, usable_ivar
 
-# The window in 5-95% half-widths: it holds 98% of a Gaussian.
-WINDOW = 1.42
 # Below this S/N a centroid is noisier than the networks' estimate of the centre, and gives way to it.
 CENTROID_SNR = 8.0
-# The continuum's fractional error: a floor, and the noise of the pixels this far to either side.
-CONTINUUM_FLOOR, CONTINUUM_REACH_PIXELS = 0.003, 50
 MIN_TRANSMISSION = 0.05
 
 # Positions are on the spectrum's grid, and widths and integrals in km/s.
@@ -26,16 +23,16 @@ MEASUREMENT = np.dtype(
 )  # fmt: skip
 
 
-def measure_features(gridded: Gridded, level: np.ndarray, strip: Strip, features: np.ndarray) -> np.ndarray:
-    """A MEASUREMENT for each leading member. Windows that would overlap are cut between their lines."""
+def measure_features(
+    gridded: Gridded, level: np.ndarray, strip: Strip, outputs: np.ndarray, features: np.ndarray
+) -> np.ndarray:
+    """A MEASUREMENT for each leading member."""
     row, centre, half_width = (np.ascontiguousarray(features[name]) for name in ("row", "centre", "half_width"))
-    low, high = centre - WINDOW * half_width, centre + WINDOW * half_width
-    between = centre[:-1] + np.diff(centre) * half_width[:-1] / (half_width[:-1] + half_width[1:])
-    high[:-1], low[1:] = np.minimum(high[:-1], between), np.maximum(low[1:], between)
-
+    low, high = choose_windows(strip, centre, half_width)
     measured = np.zeros(features.size, MEASUREMENT)
     measured["cut"] = np.minimum(high - centre, centre - low) < half_width
-    baseline, fractional_err, measured["excess_variance"] = _surroundings(strip, low, high, features["in_trough"].copy())
+    in_trough = np.ascontiguousarray(features["in_trough"])
+    baseline, fractional_err, measured["excess_variance"] = local_levels(strip, outputs, low, high, in_trough)
     low, high, centre = (position - strip.origin[row] for position in (low, high, centre))
     sums = np.empty((features.size, 6))
     for batch, rows in gridded.batch_rows():
@@ -54,26 +51,6 @@ def measure_features(gridded: Gridded, level: np.ndarray, strip: Strip, features
 
 def observed_ew(ew_kms: np.ndarray, wave: np.ndarray) -> np.ndarray:
     return ew_kms / C_KMS * wave
-
-
-@compiled
-def _surroundings(
-    strip: Strip, low: np.ndarray, high: np.ndarray, in_trough: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The level that each line absorbs from, its fractional error, and the line's variance over that nearby."""
-    baseline, error, excess = np.ones((3, low.size))
-    for line in range(low.size):
-        first, last = int(low[line]), int(high[line]) + 1
-        nearby = strip.weight[first - CONTINUUM_REACH_PIXELS : last + CONTINUUM_REACH_PIXELS]
-        error[line] = np.hypot(CONTINUUM_FLOOR, 1 / np.sqrt(nearby.sum() + 1))
-        excess[line] = nearby.mean() / (strip.weight[first:last].mean() + 1e-9)
-        if in_trough[line]:
-            left, right = slice(first - 5, first), slice(last, last + 5)
-            weight = strip.weight[left].sum() + strip.weight[right].sum() + 1
-            depth = (strip.weighted_depth[left].sum() + strip.weighted_depth[right].sum()) / weight
-            baseline[line] = min(max(1 - depth, 0.1), 1.0)
-            error[line] = np.hypot(0.05, 1 / np.sqrt(weight)) / baseline[line]
-    return baseline, error, excess
 
 
 @compiled

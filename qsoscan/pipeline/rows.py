@@ -18,6 +18,7 @@ ION_NAMES = np.array(IONS, "S")
 # A line is a blend when others are expected to make this much of its feature.
 MIN_BLEND_SHARE = 0.12
 SHARE_ERROR = 0.7  # times share * (1 - share) of the feature
+WINDOW_ERROR = 0.03  # of the equivalent width: outlying clouds may fall outside the window
 CENTRE_FLOOR_KMS = 4.0
 # A typical cloud has a central optical depth of one at this equivalent width, whatever the resolution shows.
 SATURATION_KMS = 25.0
@@ -83,7 +84,7 @@ def _absorber_rows(
 
     ew_kms = share * own["ew"]
     sharing_err = SHARE_ERROR * share * (1 - share) * own["ew"]
-    ew_err_kms = np.sqrt(own["ew_err"] ** 2 + own["continuum_err"] ** 2 + sharing_err**2)
+    ew_err_kms = np.sqrt(own["ew_err"] ** 2 + own["continuum_err"] ** 2 + sharing_err**2 + (WINDOW_ERROR * ew_kms) ** 2)
     ew_rest, ew_rest_err = (observed_ew(width, REST_WAVE[transition]) for width in (ew_kms, ew_err_kms))
 
     # Each line's centre counts by its precision; a shared feature's centre says nothing about either line.

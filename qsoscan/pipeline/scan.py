@@ -84,7 +84,7 @@ def scan(
         if decoys:
             verdicts.members["named"] &= np.append(contenders.kind, 0)[verdicts.members["contender"]] == DECOY
     with timed("measure"):
-        measured = measure_features(gridded, continuum.level, strip, verdicts.features)
+        measured = measure_features(gridded, continuum.level, strip, outputs, verdicts.features)
         lines, absorbers = make_rows(gridded, contenders, verdicts, measured, continuum.poor)
         spectra = _spectrum_rows(prepared, searchable, continuum.poor, bals, outflow_covered)
     coverage = coverage[searchable[coverage["spectrum"]]]
@@ -100,7 +100,8 @@ def _spectrum_rows(
         has_data[index] = prepared.gridded.has_good_pixels(index)
     status = np.select([searchable, has_data], [b"ok", b"no_coverage"], b"no_good_pixels")
     indices = {
-        name: np.where(outflow_covered, np.bincount(bals["spectrum"], bals[name], count), np.nan) for name in ("ai", "bi")
+        name: np.where(outflow_covered, np.bincount(bals["spectrum"], bals[name], count), np.nan)
+        for name in ("ai", "bi")
     }
     spectra = TABLES["spectra"].rows(
         count, spectrum=np.arange(count), z_qso=prepared.gridded.z_qso, snr=prepared.snr, status=status, **indices

@@ -5,15 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from qsoscan.jit import compiled
-from qsoscan.networks.layout import (
-    CELLS,
-    FOLD,
-    LINE_INPUTS,
-    LINE_REACH_CELLS,
-    LINE_STRIDE_CELLS,
-    PIXEL_KMS,
-    rest_pixel,
-)
+from qsoscan.networks.layout import CELLS, FOLD, LINE_INPUTS, LINE_REACH_CELLS, LINE_STRIDE_CELLS, PIXEL_KMS, rest_pixel
 from qsoscan.physics.atomic import C_KMS
 from qsoscan.pipeline.continuum import FIRST_SEARCHED_CELL, cubic_weights
 from qsoscan.pipeline.grid import FIRST_SEARCHED, LAST_SEARCHED, Gridded, unshifted_pixel

@@ -21,15 +21,17 @@ def find_troughs(gridded: Gridded, strip: Strip, outputs: np.ndarray) -> tuple[n
     rest_frame_error = np.log1p(gridded.z_qso) * (C_KMS / PIXEL_KMS) - gridded.shift
     at_rest = strip.origin + CIV_PIXEL + rest_frame_error
     start = np.maximum(at_rest - MAX_OUTFLOW_KMS / PIXEL_KMS, strip.start).astype(np.int64)
-    stop = np.minimum(at_rest + 1, strip.stop).astype(np.int64)
+    stop = np.minimum(at_rest + 1, strip.stop).astype(np.int64).clip(min=start)
     row, v_min, v_max, ai, bi = _search(strip, outputs, at_rest, start, stop).T
     index = np.where(bi > 0, b"BI", b"AI")
-    return TABLES["bals"].rows(row.size, spectrum=row, v_min=v_min, v_max=v_max, index=index, ai=ai, bi=bi), stop > start
+    return TABLES["bals"].rows(
+        row.size, spectrum=row, v_min=v_min, v_max=v_max, index=index, ai=ai, bi=bi
+    ), stop > start
 
 
 @compiled
 def _search(strip: Strip, outputs: np.ndarray, at_rest: np.ndarray, start: np.ndarray, stop: np.ndarray) -> np.ndarray:
-    found = np.empty((np.maximum(stop - start, 0).sum() // 10 + 1, 5))
+    found = np.empty(((stop - start).sum() // 10 + 1, 5))
     count = 0
     for row in range(start.size):
         logit = np.array([output_at(outputs, TROUGH, pixel) for pixel in range(start[row], stop[row])])

@@ -13,7 +13,7 @@ from qsoscan.pipeline.strip import Strip
 
 MIN_SYSTEM_PROBABILITY = 0.45
 MIN_LINE_PROBABILITY = 0.3  # given its system
-# A system this likely stands even when likelier ones explain all but one of its lines.
+# A system this likely stands even when likelier ones explain all but one of its lines, or all lie in troughs.
 SURE_PROBABILITY = 0.9
 # The U-Net's odds allow for the line being part of a system; they fall once none is found.
 UNEXPLAINED_LOGIT_PENALTY = 1.0
@@ -56,7 +56,8 @@ def reach_verdicts(
     systems = len(judged)
     own = np.bincount(members["contender"], members["detected"] & members["leads"], systems)
     clear = np.bincount(members["contender"], members["detected"] & ~members["in_trough"], systems)
-    stands = ((own >= 2) | ((own >= 1) & (expit(judged[:, 0]) > SURE_PROBABILITY))) & (clear >= 1)
+    is_sure = expit(judged[:, 0]) > SURE_PROBABILITY
+    stands = (own >= np.where(is_sure, 1, 2)) & (is_sure | (clear >= 1))
     members = members[stands[members["contender"]]]
     detected = np.bincount(members["contender"], members["detected"], systems)
     anchored = np.bincount(members["contender"], members["detected"] & ANCHORS[members["transition"]], systems)
@@ -79,7 +80,7 @@ def _system_members(strip: Strip, outputs: np.ndarray, contenders: Contenders, j
     contender, centre = likely[system], centres[system, transition]
     variance = contenders.variance[contender, PHASE[transition]] + strip.lsf_pixels[centre.astype(int) // FOLD] ** 2
     members = np.zeros(system.size, MEMBER)
-    members["row"], members["contender"], members["transition"] = contenders.row[contender], contender, transition
+    members["row"], members["contender"], members["transition"] = (contenders.row[contender], contender, transition)
     members["rank"], members["detected"] = rank[system, transition], detected[system, transition]
     members["centre"], members["half_width"] = centre, SIGMAS_PER_HALF_WIDTH * np.sqrt(variance)
     members["logit"] = judged[contender, 0]
@@ -94,7 +95,9 @@ def _unexplained(outputs: np.ndarray, candidates: Candidates, explained: np.ndar
     # The clumps of a broad trough are not narrow absorbers.
     kept = (logit > 0) & ~_in_trough(outputs, candidates.centre)
     if explained.size:
-        nearest = explained[np.searchsorted((explained["centre"][1:] + explained["centre"][:-1]) / 2, candidates.centre)]
+        nearest = explained[
+            np.searchsorted((explained["centre"][1:] + explained["centre"][:-1]) / 2, candidates.centre)
+        ]
         kept &= np.abs(nearest["centre"] - candidates.centre) > np.maximum(nearest["half_width"], candidates.half_width)
     members = np.zeros(kept.sum(), MEMBER)
     members["row"], members["centre"] = candidates.row[kept], candidates.centre[kept]

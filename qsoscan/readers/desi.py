@@ -93,7 +93,9 @@ def _open_arm(fits: FitsFile, name: str, spoiled: np.ndarray) -> Arm:
         if hdu is not None:
             shape = list(hdu.get_dims())
             if len(shape) != 2 + (image == "RESOLUTION") or (shape[0], shape[-1]) != (spoiled.size, wave.size):
-                raise UnreadableFile(f"{name}_{image} has shape {shape}, for {spoiled.size} targets of {wave.size} pixels")
+                raise UnreadableFile(
+                    f"{name}_{image} has shape {shape}, for {spoiled.size} targets of {wave.size} pixels"
+                )
     return Arm(wave, *images.values(), spoiled)  # type: ignore[call-arg, arg-type]
 
 
@@ -118,7 +120,7 @@ def _classify(path: Path, targetid: np.ndarray, object_type: np.ndarray) -> tupl
             table = read_columns(redrock.named("REDSHIFTS"), "targetid", "z", "spectype")
         order = np.argsort(table["targetid"])
         row = order[np.searchsorted(table["targetid"], targetid, sorter=order).clip(max=order.size - 1)]
-        z, is_quasar, listed = table["z"][row], table["spectype"][row] == "QSO", table["targetid"][row] == targetid
+        z, is_quasar, listed = (table["z"][row], table["spectype"][row] == "QSO", table["targetid"][row] == targetid)
     except (OSError, LookupError, UnreadableFile) as cause:
         raise NoRedshifts(f"cannot read {companions[0].name}: {cause}") from cause
     if not listed.any():
@@ -132,7 +134,12 @@ def _classify(path: Path, targetid: np.ndarray, object_type: np.ndarray) -> tupl
 
 
 def _read_rows(
-    arms: list[Arm], wave: np.ndarray, offsets: list[int], resolving_power: float | None, rows: np.ndarray, z_qso: np.ndarray
+    arms: list[Arm],
+    wave: np.ndarray,
+    offsets: list[int],
+    resolving_power: float | None,
+    rows: np.ndarray,
+    z_qso: np.ndarray,
 ) -> Spectra:
     flux, ivar = np.zeros((2, rows.size, wave.size), np.float32)
     run_starts = [0, *(np.flatnonzero(np.diff(rows) > 1) + 1).tolist(), rows.size]

@@ -77,7 +77,9 @@ class FitsFile:
         if not columns_of(self.hdu(index)):
             raise UnreadableFile(f"HDU {index} is missing or not a table: the file may be truncated")
         row = self.hdu(index).read(rows=[0], lower=True)
-        stored = np.dtype([(name, f"S{kind[2:]}" if "U" in kind else kind, *shape) for name, kind, *shape in row.dtype.descr])
+        stored = np.dtype(
+            [(name, f"S{kind[2:]}" if "U" in kind else kind, *shape) for name, kind, *shape in row.dtype.descr]
+        )
         if layout and re.search(rb"NAXIS1  = +%d\b" % stored.itemsize, header):
             _row_types[layout] = stored
         return row.astype(stored)[0]
@@ -118,6 +120,8 @@ def read_columns(hdu: Any, *wanted: str) -> dict[str, np.ndarray]:
     present = [name for name in wanted if name in columns_of(hdu)]
     rows = hdu.read(columns=present, lower=True) if present else {}
     return {
-        name: np.char.strip(rows[name]) if rows[name].dtype.kind == "U" else rows[name].astype(rows[name].dtype.newbyteorder("="))
+        name: np.char.strip(rows[name])
+        if rows[name].dtype.kind == "U"
+        else rows[name].astype(rows[name].dtype.newbyteorder("="))
         for name in present
     }

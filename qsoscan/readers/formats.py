@@ -37,6 +37,8 @@ def open_source(path: Path, named_by_user: bool, resolving_power: float | None =
 def _is_catalog(fits: FitsFile) -> bool:
     """Redrock files, quasar catalogs and truth tables: they have a redshift or a key, and no pixels."""
     columns = columns_of(fits.hdu(1))
-    return bool(columns & {"z", "zqso", "z_vi", "targetid"}) and not columns & {"flux", "wave"} and (
-        "coadd_fiberstatus" not in columns or "z" in columns
+    return (
+        bool(columns & {"z", "zqso", "z_vi", "targetid"})
+        and not columns & {"flux", "wave"}
+        and ("coadd_fiberstatus" not in columns or "z" in columns)
     )

@@ -44,7 +44,9 @@ def _examples(networks: Networks, rng: np.random.Generator) -> Examples:
     mocks, gridded, strip = normalised_mocks(networks, rng)
     lines = mocks.lines[np.argsort(mocks.lines["snr"])]  # the strongest are painted last
     row = lines["row"]
-    centre, low, high = (gridded.pixel(row, lines[edge]) + strip.origin[row] for edge in ("wave", "wave_min", "wave_max"))
+    centre, low, high = (
+        gridded.pixel(row, lines[edge]) + strip.origin[row] for edge in ("wave", "wave_min", "wave_max")
+    )
     searched = (centre > strip.start[row] - FOLD) & (centre < strip.stop[row] + FOLD)
     targets = np.zeros((len(TARGETS), strip.weight.size), np.float32)
     native_pixel = unshifted_pixel(mocks.spectra.wave)
@@ -64,7 +66,13 @@ def _examples(networks: Networks, rng: np.random.Generator) -> Examples:
 @compiled
 def _paint_lines(targets: np.ndarray, centre: np.ndarray, half_width: np.ndarray, snr: np.ndarray) -> None:
     """Mark each line's core. Lines too weak to ask for are neither cores nor background."""
-    core, core_weight, offset, log_half_width, shape_weight = targets[0], targets[1], targets[2], targets[3], targets[4]
+    core, core_weight, offset, log_half_width, shape_weight = (
+        targets[0],
+        targets[1],
+        targets[2],
+        targets[3],
+        targets[4],
+    )
     for line in range(centre.size):
         if snr[line] < 0.7:
             continue

@@ -27,7 +27,7 @@ def recipe(network: str, directory: Path) -> Recipe:
     return Recipe(
         network, "lean", mixture.DESCRIPTION, partial(_examples, networks, is_judge), partial(_loss, is_judge),
         "Muon", learning_rate=2e-3 if is_judge else 3e-3, batch_size=1024 if is_judge else 4096,
-        uses_per_example=5, pool_size=2_000_000, validation_batches=120,
+        uses_per_example=8, pool_size=600_000, validation_batches=120,
     )  # fmt: skip
 
 

@@ -1,0 +1,83 @@
+"""What real spectra have and the standard mocks lack. Training includes it, so that no network leans on its absence."""
+
+import numpy as np
+
+from qsoscan.jit import compiled
+from qsoscan.mocks.fields import smooth_noise
+from qsoscan.mocks.metals import Phases, draw_bare_lines
+from qsoscan.mocks.noise import mask_runs
+from qsoscan.networks.layout import SEARCH_REST_RANGE
+from qsoscan.physics.atomic import C_KMS, REST_WAVE, TRANSITIONS
+
+# Per sightline. Mg I stands in, at any wavelength, for the many weak species that the mocks leave out.
+BARE_LINES = {"CIV_1548": 0.3, "MgII_2796": 0.35, "MgI_2852": 0.25}
+BARE_EW_RANGE_REST = (0.08, 3.0)
+EMISSION_FEATURES_PER_SPECTRUM = 0.7
+PARTIAL_COVERAGE_FRACTION = 0.25
+
+
+def draw_redshift_blunders(rng: np.random.Generator, count: int) -> np.ndarray:
+    """Extra km/s of true over stated redshift: winds and troughs mislead pipelines, mostly to the blue."""
+    return rng.normal(800, 2200, count) * (rng.random(count) < 0.12)
+
+
+def draw_bare_systems(rng: np.random.Generator, z_qso: np.ndarray, wave: np.ndarray, first_system: int) -> list[Phases]:
+    """Doublets with none of their usual companions and a wider range of profiles, and lines with no partner."""
+    phases = []
+    for transition, mean in BARE_LINES.items():
+        row = np.repeat(np.arange(z_qso.size), rng.poisson(mean, z_qso.size))
+        rest_wave = REST_WAVE[TRANSITIONS.index(transition)]
+        low = np.maximum(SEARCH_REST_RANGE[0] * (1 + z_qso[row]), wave[0])
+        high = np.minimum(rest_wave * (1 + z_qso[row]), wave[-1])
+        z = (low * (high / low) ** rng.random(row.size) / rest_wave - 1)[low < high]
+        ew_rest = np.exp(rng.uniform(*np.log(BARE_EW_RANGE_REST), z.size)) * (0.4 if transition == "MgI_2852" else 1)
+        bare = draw_bare_lines(rng, row[low < high], z, ew_rest, transition)
+        bare.b_kms[:] *= rng.uniform(1, 2.2, (z.size, 1)) ** (ew_rest[:, None] < 1)
+        bare.velocity_kms[:] *= rng.lognormal(0, 0.25, (z.size, 1))
+        bare.system[:] += first_system
+        first_system += z.size
+        phases.append(bare)
+    return phases
+
+
+def lose_coverage(rng: np.random.Generator, ivar: np.ndarray) -> None:
+    """Mask either end, or both, of some spectra, as a dead arm or an older instrument does."""
+    pixels = ivar.shape[1]
+    rows = np.flatnonzero(rng.random(len(ivar)) < PARTIAL_COVERAGE_FRACTION)
+    lost = (rng.random((2, rows.size)) ** 3 * 0.45 * pixels * rng.choice([1, 1.8], rows.size)).astype(int)
+    mask_runs(ivar, rows, np.zeros_like(rows), np.minimum(lost[0], pixels - lost[1] - pixels // 10))
+    mask_runs(ivar, rows, pixels - lost[1], np.full_like(rows, pixels))
+
+
+def add_artefacts(
+    rng: np.random.Generator, wave: np.ndarray, flux: np.ndarray, ivar: np.ndarray, continuum: np.ndarray
+) -> None:
+    """Flat-field ripples, and emission from cosmic rays, neighbouring fibres and foreground galaxies."""
+    count, velocity_kms = len(flux), C_KMS * np.log(wave)
+    ripple = rng.lognormal(np.log(0.0025), 0.6, (count, 1)).astype(np.float32)
+    flux *= 1 + ripple * smooth_noise(rng, count, velocity_kms, rng.uniform(70, 200))
+    rows = np.repeat(np.arange(count), rng.poisson(rng.exponential(EMISSION_FEATURES_PER_SPECTRUM, count)))
+    centres = rng.integers(wave.size, size=rows.size)
+    heights = continuum[rows, centres] * rng.lognormal(-0.7, 0.9, rows.size)
+    _add_emission(flux, velocity_kms, rows, centres, heights, rng.lognormal(np.log(90), 0.6, rows.size))
+    flux[ivar == 0] = 0
+
+
+@compiled
+def _add_emission(
+    flux: np.ndarray,
+    velocity_kms: np.ndarray,
+    rows: np.ndarray,
+    centres: np.ndarray,
+    heights: np.ndarray,
+    sigma_kms: np.ndarray,
+) -> None:
+    for feature in range(rows.size):
+        centre, sigma = velocity_kms[centres[feature]], sigma_kms[feature]
+        first, last = (
+            np.searchsorted(velocity_kms, centre - 4 * sigma),
+            np.searchsorted(velocity_kms, centre + 4 * sigma),
+        )
+        flux[rows[feature], first:last] += heights[feature] * np.exp(
+            -0.5 * ((velocity_kms[first:last] - centre) / sigma) ** 2
+        )

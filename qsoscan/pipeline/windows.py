@@ -1,0 +1,77 @@
+"""The window over which each feature is summed, and the level that it absorbs from."""
+
+import numpy as np
+
+from qsoscan.jit import compiled
+from qsoscan.pipeline.candidates import CORE, TROUGH, output_at
+from qsoscan.pipeline.strip import Strip
+
+# In 5-95% half-widths: it holds 99% of a Gaussian.
+WINDOW = 1.55
+# A window grows by this many pixels while they absorb this significantly: strong systems have outlying clouds.
+GROWTH_PIXELS, GROWTH_SIGMA, MAX_GROWTH_STEPS = 2, 1.6, 4
+FLANK_PIXELS, TROUGH_FLANK_PIXELS = 56, 7
+FLANK_CLIP_SIGMA = 3.0
+FLANK_MAX_CORE_LOGIT = -1.0
+# Fractional errors of the level, besides the noise of its flanks.
+LEVEL_FLOOR, TROUGH_LEVEL_FLOOR = 0.003, 0.06
+# Flanks must fix the level about this well before they overrule the continuum.
+MAX_LEVEL_ERROR = 0.1
+
+
+def choose_windows(strip: Strip, centre: np.ndarray, half_width: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Windows for features in order along the strip. Those that would overlap are cut between their lines."""
+    low = _grow(strip, centre - WINDOW * half_width, -1)
+    high = _grow(strip, centre + WINDOW * half_width, 1)
+    between = centre[:-1] + np.diff(centre) * half_width[:-1] / (half_width[:-1] + half_width[1:])
+    high[:-1], low[1:] = np.minimum(high[:-1], between), np.maximum(low[1:], between)
+    return low, high
+
+
+@compiled
+def _grow(strip: Strip, edges: np.ndarray, direction: int) -> np.ndarray:
+    for line in range(edges.size):
+        for _ in range(MAX_GROWTH_STEPS):
+            first = int(edges[line] + 0.5) + min(direction * GROWTH_PIXELS, 0)
+            step = slice(first, first + GROWTH_PIXELS)
+            if strip.weighted_depth[step].sum() <= GROWTH_SIGMA * np.sqrt(strip.weight[step].sum()):
+                break
+            edges[line] += direction * GROWTH_PIXELS
+    return edges
+
+
+@compiled
+def local_levels(
+    strip: Strip, outputs: np.ndarray, low: np.ndarray, high: np.ndarray, in_trough: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each feature's level relative to the continuum, its fractional error, and its variance over its flanks'.
+
+    The continuum was fitted before the lines were known, and sags a little under each. Their flanks do not.
+    """
+    absorbed = np.zeros(strip.weight.size, np.bool_)
+    for line in range(low.size):
+        absorbed[int(low[line]) - 1 : int(high[line]) + 2] = True
+    level, error, excess = np.empty((3, low.size))
+    for line in range(low.size):
+        first, last = int(low[line]), int(high[line]) + 1
+        reach = TROUGH_FLANK_PIXELS if in_trough[line] else FLANK_PIXELS
+        total, depth, variance = MAX_LEVEL_ERROR**-2, 0.0, MAX_LEVEL_ERROR**-2
+        for distance in range(1, reach):
+            taper = 1 - distance / reach
+            for pixel in (first - distance, last - 1 + distance):
+                weight, weighted_depth = strip.weight[pixel], strip.weighted_depth[pixel]
+                suspect = (
+                    output_at(outputs, TROUGH, pixel) > 0
+                    or output_at(outputs, CORE, pixel) > FLANK_MAX_CORE_LOGIT
+                    or weighted_depth**2 > FLANK_CLIP_SIGMA**2 * weight
+                )
+                if not absorbed[pixel] and (in_trough[line] or not suspect):
+                    total += taper * weight
+                    depth += taper * weighted_depth
+                    variance += taper * taper * weight
+        level[line] = max(1 - depth / total, 0.1)
+        floor = TROUGH_LEVEL_FLOOR if in_trough[line] else LEVEL_FLOOR
+        error[line] = np.hypot(floor, np.sqrt(variance) / total) / level[line]
+        nearby = strip.weight[first - FLANK_PIXELS : last + FLANK_PIXELS]
+        excess[line] = nearby.mean() / (strip.weight[first:last].mean() + 1e-9)
+    return level, error, excess

@@ -1,0 +1,46 @@
+import ast
+import subprocess
+import sys
+
+from conftest import REPOSITORY
+
+LAYERS = [
+    {"__main__"},
+    {"cli"},
+    {"training"},
+    {"analysis"},
+    {"cluster"},
+    {"pipeline", "mocks"},
+    {"readers", "catalog", "networks"},
+    {"physics", "spectra"},
+    {"errors", "files", "jit"},
+    {"__init__"},
+]
+DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}
+
+
+def imports():
+    """(package, module, what it imports) for all the source."""
+    for path in (REPOSITORY / "qsoscan").rglob("*.py"):
+        module = path.relative_to(REPOSITORY / "qsoscan").with_suffix("")
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Import):
+                yield from ((module.parts[0], module.as_posix(), alias.name) for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                yield module.parts[0], module.as_posix(), node.module
+
+
+def test_packages_import_only_from_below():
+    inner = [(package, name.split(".")[1]) for package, _, name in imports() if name.startswith("qsoscan.")]
+    assert inner
+    assert [(one, other) for one, other in inner if one != other and DEPTH[other] <= DEPTH[one]] == []
+
+
+def test_tensorflow_and_mpi_each_live_in_one_module():
+    for library, home in (("tensorflow", "networks/runtime"), ("mpi4py", "cluster/mpi")):
+        assert {module for _, module, name in imports() if name.startswith(library)} == {home}
+
+
+def test_help_and_info_load_nothing_heavy():
+    code = "import sys, qsoscan.cli, qsoscan.catalog.summary; print({'keras', 'numba', 'mpi4py'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

@@ -1,0 +1,185 @@
+"""`qsoscan run` as users start it, on real files and real ranks."""
+
+import json
+import os
+import subprocess
+import sys
+
+import fitsio
+import h5py
+import numpy as np
+import pytest
+from conftest import BIN, REPOSITORY, assert_same_tables, qsoscan, read_tables
+from hypothesis import given
+from hypothesis import strategies as st
+
+from qsoscan.cluster.plan import plan_units, share_units
+from qsoscan.errors import SetupError
+from qsoscan.networks.runtime import choose_gpu
+from qsoscan.readers.inputs import InputFile
+
+
+@pytest.fixture(scope="module")
+def catalog(archive, tmp_path_factory):
+    path = tmp_path_factory.mktemp("run") / "one.h5"
+    result = qsoscan("run", archive, "-o", path, "--jobs", 1)
+    assert result.returncode == 0, result.stderr
+    assert "76 ok" in result.stdout and "10 of 10 files" in result.stderr and "\r" not in result.stderr
+    assert os.listdir(path.parent) == ["one.h5"]
+    return path
+
+
+def test_the_catalog_holds_the_true_strong_lines(archive, catalog):
+    tables = read_tables(catalog)
+    truth = fitsio.read(archive / "desi" / "truth.fits", "LINES")
+    rest = truth["wave"] / (1 + tables["spectra"]["z_qso"][truth["spectrum"]])
+    truth = truth[(truth["snr"] > 8) & (rest > 1235) & (rest < 3090)]
+    lines = tables["lines"]
+    near = (truth["spectrum"][:, None] == lines["spectrum"]) & (np.abs(truth["wave"][:, None] - lines["wave"]) < 3)
+    assert near.any(axis=1).mean() > 0.93
+    assert (near & (truth["transition"].astype("S")[:, None] == lines["transition"])).any(axis=1).mean() > 0.88
+    assert (
+        tables["spectra"]["targetid"][:70].tolist() == fitsio.read(archive / "desi" / "truth.fits")["targetid"].tolist()
+    )
+    assert (np.lexsort((lines["wave"], lines["spectrum"])) == np.arange(lines.size)).all()
+
+
+def test_the_catalog_explains_itself(catalog):
+    with h5py.File(catalog) as file:
+        assert file.attrs["format_version"] == 1 and file.attrs["command"].startswith("qsoscan run")
+        assert json.loads(file.attrs["settings"])["precision"] == ["float32"]
+        assert [len(one["sha256"]) for one in json.loads(file.attrs["networks"]).values()] == [64] * 4
+    assert "76 ok" in qsoscan("info", catalog).stdout
+
+
+@pytest.mark.parametrize("way", [{"jobs": 2}, {"ranks": 3}], ids=str)
+def test_processes_and_ranks_give_the_same_tables(archive, catalog, tmp_path, way):
+    result = qsoscan("run", archive, "-o", tmp_path / "c.h5", "--jobs", way.get("jobs", 1), ranks=way.get("ranks"))
+    assert result.returncode == 0, result.stderr
+    assert result.stdout.count("Wrote") == 1
+    assert_same_tables(read_tables(tmp_path / "c.h5"), read_tables(catalog))
+
+
+def test_more_ranks_than_files(archive, catalog, tmp_path):
+    assert qsoscan("run", *archive.glob("desi/coadd-*"), "-o", tmp_path / "c.h5", ranks=3).returncode == 0
+    tables, whole = read_tables(tmp_path / "c.h5"), read_tables(catalog)
+    expected = {name: rows[rows["spectrum"] < 70] if name != "files" else rows[:1] for name, rows in whole.items()}
+    assert_same_tables(tables, expected)
+
+
+def test_the_slurm_script_runs(archive, catalog, tmp_path):
+    (tmp_path / "srun").write_text(
+        f'#!/bin/sh\nwhile [ "$1" != qsoscan ]; do shift; done\nexec {BIN}/mpiexec -n 2 "$@"\n'
+    )
+    (tmp_path / "srun").chmod(0o755)
+    environment = os.environ | {"PATH": f"{tmp_path}:{BIN}:{os.environ['PATH']}", "SLURM_CPUS_PER_TASK": "1"}
+    subprocess.run(
+        ["bash", REPOSITORY / "slurm" / "cpu.sbatch", archive, "-o", tmp_path / "c.h5"], env=environment, check=True
+    )
+    assert_same_tables(read_tables(tmp_path / "c.h5"), read_tables(catalog))
+
+
+def test_bad_files_cost_only_themselves(archive_copy, catalog, tmp_path):
+    (archive_copy / "x-empty.fits").touch()
+    (archive_copy / "x-notes.txt").write_text("not a spectrum")
+    (archive_copy / "x-cut é.fits").write_bytes(next(archive_copy.glob("desi/coadd-*")).read_bytes()[:9_000_000])
+    (archive_copy / "x-link.fits").symlink_to("nowhere")
+    result = qsoscan("run", archive_copy, "-o", tmp_path / "c.h5", ranks=2)
+    assert result.returncode == 3
+    assert "x-cut é.fits: it is truncated" in result.stdout
+    tables, clean = read_tables(tmp_path / "c.h5"), read_tables(catalog)
+    assert tables["files"]["status"][-4:].tolist() == [b"unreadable"] * 3 + [b"skipped"]
+    assert_same_tables(tables | {"files": clean["files"], "spectra": clean["spectra"]}, clean)
+
+
+def test_a_redshift_table_decides_and_overrides(archive, tmp_path):
+    (tmp_path / "z.csv").write_text("plate,mjd,fiberid,z\n1000,60000,2,1.234\n")
+    assert (
+        qsoscan("run", archive, "-o", tmp_path / "c.h5", "--redshifts", tmp_path / "z.csv", "--jobs", 1).returncode == 0
+    )
+    spectra = read_tables(tmp_path / "c.h5")["spectra"]
+    assert spectra[spectra["status"] != b"not_quasar"][["id", "z_qso"]].tolist() == [(b"1000-60000-0002", 1.234)]
+
+
+def test_a_table_that_matches_nothing_is_an_error_and_keeps_the_old_catalog(archive, catalog, tmp_path):
+    (tmp_path / "z.csv").write_text("targetid,z\n5,2\n")
+    (tmp_path / "c.h5").write_bytes(catalog.read_bytes())
+    result = qsoscan(
+        "run", archive, "-o", tmp_path / "c.h5", "--redshifts", tmp_path / "z.csv", "--overwrite", "--jobs", 1
+    )
+    assert result.returncode == 2 and "matches none of the 76 spectra" in result.stderr
+    assert (tmp_path / "c.h5").read_bytes() == catalog.read_bytes()
+    assert sorted(os.listdir(tmp_path)) == ["c.h5", "z.csv"]
+
+
+@pytest.mark.parametrize("ranks", [None, 2])
+def test_an_existing_catalog_is_kept(archive, catalog, ranks):
+    before = catalog.read_bytes()
+    result = qsoscan("run", archive, "-o", catalog, ranks=ranks)
+    assert (result.returncode, result.stderr.count("--overwrite"), catalog.read_bytes()) == (2, 1, before)
+
+
+def test_overwrite_never_replaces_what_is_not_a_catalog(coadd):
+    before = coadd.read_bytes()
+    assert qsoscan("run", coadd.parent, "-o", coadd, "--overwrite").returncode == 2
+    assert coadd.read_bytes() == before
+
+
+FAULT = """
+import os, qsoscan.cluster.work as work
+from qsoscan.cli import main
+def fail(job, seat, units, report, real=work.work):
+    if seat.rank == 1:
+        raise RuntimeError("planted fault")
+    real(job, seat, units, report)
+work.work = fail
+if __name__ == "__main__":
+    main()
+"""
+
+
+@pytest.mark.parametrize("launcher", [[], [BIN / "mpiexec", "-n", "2"]], ids=["processes", "ranks"])
+def test_a_failure_in_one_process_ends_the_job(archive, tmp_path, launcher):
+    (tmp_path / "fault.py").write_text(FAULT)
+    command = [*launcher, sys.executable, "fault.py", "run", archive, "-o", "c.h5", "--jobs", "1" if launcher else "2"]
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=120)
+    assert result.returncode == 1 and "planted fault" in result.stderr
+    assert os.listdir(tmp_path) == ["fault.py"]
+
+
+def test_unconnected_tasks_are_refused(archive, tmp_path):
+    result = qsoscan("run", archive, "-o", tmp_path / "c.h5", env=os.environ | {"SLURM_STEP_NUM_TASKS": "4"})
+    assert result.returncode == 2 and "srun --mpi=pmi2" in result.stderr
+
+
+def test_mixed_precision_finds_the_same_strong_lines(archive, catalog, tmp_path):
+    assert (
+        qsoscan("run", archive / "sdss", "-o", tmp_path / "c.h5", "--precision", "mixed", "--jobs", 1).returncode == 0
+    )
+    mixed, full = read_tables(tmp_path / "c.h5")["lines"], read_tables(catalog)["lines"]
+    strong = full[(full["spectrum"] >= 70) & (full["snr"] > 6)]
+    assert strong.size > 10
+    assert np.mean(np.abs(strong["wave"][:, None] - mixed["wave"]).min(axis=1) < 0.3) > 0.95
+
+
+def test_the_demo_runs(tmp_path):
+    result = qsoscan("demo", cwd=tmp_path)
+    assert result.returncode == 0 and "50 ok" in result.stdout and "CIV" in result.stdout
+
+
+def test_ranks_take_turns_among_the_visible_gpus():
+    assert [choose_gpu(2, rank, "auto") for rank in range(4)] == [0, 1, 0, 1]
+    assert [choose_gpu(1, 3, "gpu"), choose_gpu(2, 0, "cpu"), choose_gpu(0, 0, "auto")] == [0, None, None]
+    with pytest.raises(SetupError, match="sees no GPU"):
+        choose_gpu(0, 0, "gpu")
+
+
+@given(st.lists(st.integers(0, 500_000_000), min_size=1, max_size=60), st.integers(1, 9))
+def test_units_keep_the_order_and_shares_are_balanced(sizes, ranks):
+    files = [InputFile(str(number), size, True) for number, size in enumerate(sizes)]
+    units = plan_units(files, ranks)
+    assert [file for unit in units for file in unit.files] == files
+    shares = share_units(units, ranks)
+    assert sorted(unit.number for share in shares for unit in share) == list(range(len(units)))
+    loads = [sum(unit.cost_bytes for unit in share) for share in shares]
+    assert max(loads) - min(loads) <= max(unit.cost_bytes for unit in units)

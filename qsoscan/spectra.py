@@ -36,6 +36,9 @@ class Spectra:
     def select(self, rows: list[int] | np.ndarray) -> "Spectra":
         return replace(self, **{name: getattr(self, name)[rows] for name in PER_SPECTRUM})
 
+    def has_good_pixels(self) -> np.ndarray:
+        return _any_usable(self.flux, self.ivar)
+
     def pixel_lsf_sigma_kms(self) -> np.ndarray:
         return np.array([np.interp(self.wave, LSF_KNOTS, row) for row in self.lsf_sigma_kms], np.float32)
 
@@ -44,6 +47,17 @@ class Spectra:
 def usable_ivar(flux: float, ivar: float) -> np.float32:
     """A pixel's inverse variance, or zero if it is masked."""
     return np.float32(ivar if (ivar > 0) & (ivar < np.inf) & (abs(flux) < np.inf) else np.float32(0))
+
+
+@compiled
+def _any_usable(flux: np.ndarray, ivar: np.ndarray) -> np.ndarray:
+    found = np.zeros(len(flux), np.bool_)
+    for row in range(len(flux)):
+        for pixel in range(flux.shape[1]):
+            if usable_ivar(flux[row, pixel], ivar[row, pixel]) > 0:
+                found[row] = True
+                break
+    return found
 
 
 def pixel_edges(wave: np.ndarray) -> np.ndarray:

@@ -26,7 +26,7 @@ def test_resampling_conserves_weight_and_weighted_flux(batch):
     weight, flux = np.where(good, batch.ivar, 0), np.where(good, batch.flux, 0)
     gridded = to_grid([batch])
     assert gridded.weight.sum(axis=1) == pytest.approx(weight.sum(axis=1), rel=1e-4)
-    tolerance = 1e-4 * np.abs(weight * flux).sum()
+    tolerance = 1e-4 * float(np.abs(weight * flux).sum())
     assert gridded.weighted_flux.sum(axis=1) == pytest.approx((weight * flux).sum(axis=1), abs=tolerance)
 
 

@@ -13,7 +13,7 @@ LAYERS = [
     {"pipeline", "mocks"},
     {"readers", "catalog", "networks"},
     {"physics", "spectra"},
-    {"errors", "files", "jit"},
+    {"errors", "files", "jit", "records"},
     {"__init__"},
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}

@@ -118,7 +118,7 @@ def test_redrock_is_joined_by_targetid_and_decides_the_status(coadd):
     def classify(hdus):
         table = hdus["REDSHIFTS"].data
         table["SPECTYPE"][0], table["Z"][1], table["Z"][2] = "GAL", 7.0, np.nan
-        hdus["REDSHIFTS"].data = table[::-1][1:]
+        hdus["REDSHIFTS"].data = table[::-1][1:].copy()
 
     def spoil(hdus):
         hdus["FIBERMAP"].data["COADD_FIBERSTATUS"][3:6] = 1 << 9, 8, 1 << 22

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from qsoscan.analysis.scores import median, ratio
+from qsoscan.mocks.fields import log_uniform
 from qsoscan.mocks.metals import draw_bare_lines, imprint
 from qsoscan.networks.layout import SEARCH_REST_RANGE
 from qsoscan.physics.atomic import C_KMS, REST_WAVE, TRANSITIONS
@@ -33,8 +34,8 @@ def inject_doublets(
         high = min(wave[good][-1] / REST_WAVE[first + 1] / 1.001, stretch)
         if low >= high:
             continue
-        z = np.exp(rng.uniform(np.log(low), np.log(high), COPIES)) - 1
-        ew_rest = np.exp(rng.uniform(*np.log(EW_RANGE_REST), COPIES))
+        z = log_uniform(rng, low, high, COPIES) - 1
+        ew_rest = log_uniform(rng, *EW_RANGE_REST, COPIES)
         transmission = np.ones((COPIES, wave.size), np.float32)
         lsf_sigma_kms = np.repeat(spectrum.pixel_lsf_sigma_kms(), COPIES, axis=0)
         doublets = draw_bare_lines(rng, np.arange(COPIES), z, ew_rest, transition)

@@ -6,7 +6,8 @@ import numpy as np
 
 from qsoscan.mocks.sightlines import MIN_LINE_SNR, Mocks
 from qsoscan.networks.layout import SEARCH_REST_RANGE
-from qsoscan.physics.atomic import C_KMS, FWHM_PER_SIGMA, REST_WAVE, TRANSITIONS
+from qsoscan.physics.atomic import C_KMS, FWHM_PER_SIGMA, ION_OF, REST_WAVE, TRANSITIONS
+from qsoscan.records import records
 from qsoscan.spectra import LSF_KNOTS
 
 # A supposed system that lands on a line weaker than this is right only by luck.
@@ -83,13 +84,19 @@ def match_absorbers(mocks: Mocks, absorbers: np.ndarray) -> np.ndarray:
     best = np.full(absorbers.size, -1)
     best[row[matches][order]] = truth[matches][order]  # the strongest is assigned last
     true = mocks.lines[best]
+    # The ion shows if any of its lines in that system is strong enough to be asked for.
+    asked = mocks.lines[asked_for(mocks)]
+    shows = np.isin(
+        true["system"] * ION_OF.size + ION_OF[transition], asked["system"] * ION_OF.size + ION_OF[asked["transition"]]
+    )
     columns = {
         **{name: absorbers[name] for name in ("ion", "probability", "flags")},
         "real": (best >= 0) & (true["snr"] > MIN_REAL_SNR),
+        "shows": (best >= 0) & shows,
         "true_snr": true["snr"],
         "ew_ratio": absorbers["ew_rest"] / true["ew_rest"],
         "ew_pull": (absorbers["ew_rest"] - true["ew_rest"]) / absorbers["ew_rest_err"],
         "z_pull": (absorbers["z"] - true["z"]) / absorbers["z_err"],
         "log_n_offset": absorbers["log_n"] - true["log_n"],
     }
-    return np.rec.fromarrays(list(columns.values()), names=list(columns))
+    return records(**columns)

@@ -20,8 +20,9 @@ from qsoscan.pipeline.scan import prepare, scan
 
 RULES = ("strict", "paper")
 PUBLISHED_F1 = 0.82  # Mangola et al. (2026), on their own mocks and by their own rule
-THRESHOLDS = np.arange(0.2, 0.81, 0.05)
-MAX_THRESHOLD_MOCKS = 300
+Cuts = tuple[float, int]  # threshold, and fewest pixels in a line
+PAPER_CUTS = [(tenths / 10, pixels) for tenths in range(2, 9) for pixels in (1, 2, 3, 4, 5, 7)]
+MAX_TUNING_MOCKS = 300
 MIN_BAL_SNR = 3.0
 
 
@@ -29,7 +30,7 @@ def score_mocks(
     networks: Networks, models: Path | None, population: Population, count: int, seed: int
 ) -> dict[str, Any]:
     unet, autoencoder = (_reference(models, name) for name in ("lines", "continuum"))
-    thresholds = _best_thresholds(unet, population, min(count, MAX_THRESHOLD_MOCKS)) if unet else {}
+    cuts = _best_cuts(unet, population, min(count, MAX_TUNING_MOCKS)) if unet else {}
     outcomes: dict[tuple[str, str], list[Outcome]] = defaultdict(list)
     errors: dict[str, list[np.ndarray]] = defaultdict(list)
     absorbers, troughs = [], []
@@ -45,7 +46,7 @@ def score_mocks(
         for rule in RULES:
             found = {"lean, fitted continuum": tables["lines"], "lean, true continuum": ideal["lines"]}
             if detector:
-                found["paper, true continuum"] = detector.lines(thresholds[rule])
+                found["paper, true continuum"] = detector.lines(*cuts[rule])
             for finder, lines in found.items():
                 outcomes[rule, finder].append(match_lines(mocks, lines, rule))
         absorbers.append(match_absorbers(mocks, tables["absorbers"]))
@@ -56,7 +57,7 @@ def score_mocks(
         lines_by_rule[rule][finder] = score_lines(Outcome.join(parts))
     return {
         **{f"lines, {rule} rule": scores for rule, scores in lines_by_rule.items()},
-        "comparison, strict rule": _compare(lines_by_rule["strict"], thresholds),
+        "comparison, strict rule": _compare(lines_by_rule["strict"], cuts),
         "median AFFE": {name: median(np.concatenate(parts)) for name, parts in errors.items()},
         **_score_absorbers(np.concatenate(absorbers)),
         f"BAL quasars at S/N > {MIN_BAL_SNR:g}": _score_troughs(np.concatenate(troughs, axis=-1)),
@@ -71,29 +72,28 @@ def _reference(models: Path | None, network: str) -> Inference | None:
     )
 
 
-def _best_thresholds(unet: Inference, population: Population, count: int) -> dict[str, float]:
-    """For each rule, the threshold at which the paper's U-Net does best on validation mocks."""
-    detectors = (
-        (mocks, reference.PaperDetector(unet, mocks.spectra, mocks.continuum))
-        for mocks in mock_batches(population, count, 0, Stream.VALIDATION)
-    )
-    outcomes: dict[tuple[str, float], list[Outcome]] = defaultdict(list)
-    for mocks, detector in detectors:
-        for threshold in THRESHOLDS:
+def _best_cuts(unet: Inference, population: Population, count: int) -> dict[str, Cuts]:
+    """For each rule, the cuts with which the paper's U-Net does best on validation mocks."""
+    outcomes: dict[tuple[str, Cuts], list[Outcome]] = defaultdict(list)
+    for mocks in mock_batches(population, count, 0, Stream.VALIDATION):
+        detector = reference.PaperDetector(unet, mocks.spectra, mocks.continuum)
+        for cuts in PAPER_CUTS:
+            lines = detector.lines(*cuts)
             for rule in RULES:
-                outcomes[rule, threshold].append(match_lines(mocks, detector.lines(threshold), rule))
+                outcomes[rule, cuts].append(match_lines(mocks, lines, rule))
     f1 = {key: score_lines(Outcome.join(parts))["f1"] for key, parts in outcomes.items()}
-    return {rule: float(THRESHOLDS[np.argmax([f1[rule, threshold] for threshold in THRESHOLDS])]) for rule in RULES}
+    return {rule: PAPER_CUTS[np.argmax([f1[rule, cuts] for cuts in PAPER_CUTS])] for rule in RULES}
 
 
-def _compare(scores: dict[str, Any], thresholds: dict[str, float]) -> dict[str, float]:
+def _compare(scores: dict[str, Any], cuts: dict[str, Cuts]) -> dict[str, float]:
     fitted, exact = scores["lean, fitted continuum"], scores["lean, true continuum"]
     figures = {"F1 lost to the fitted continuum at S/N 4": 1 - ratio(fitted["f1_at_snr_4"], exact["f1_at_snr_4"])}
     if paper := scores.get("paper, true continuum"):
         figures |= {
             "errors over the paper U-Net's": ratio(1 - exact["f1"], 1 - paper["f1"]),
             "S/N gained at 90% F1": paper["snr_of_f1_90"] - exact["snr_of_f1_90"],
-            "the paper U-Net's best threshold": thresholds["strict"],
+            "the paper U-Net's best threshold": cuts["strict"][0],
+            "the paper U-Net's best shortest run": cuts["strict"][1],
         }
     return figures | {"the paper's F1 on its own mocks, by its rule": PUBLISHED_F1}
 
@@ -113,7 +113,7 @@ def _score_absorbers(matched: np.ndarray) -> dict[str, Any]:
             "z_within_1_sigma": ratio((np.abs(real["z_pull"]) < 1).sum(), real.size),
             "unsaturated_log_n_bias": median(thin["log_n_offset"]),
         }
-    return {"absorbers": by_ion, "absorber probabilities": calibration(matched["probability"], matched["real"])}
+    return {"absorbers": by_ion, "absorber probabilities": calibration(matched["probability"], matched["shows"])}
 
 
 def _trough_outcomes(mocks: Mocks, tables: Tables) -> np.ndarray:

@@ -24,6 +24,7 @@ from qsoscan.spectra import Spectra
 
 STRONG_LINE_SNR = 5.0
 LINE_MATCH_KMS = 500.0
+LINES, SYSTEMS = f"lines above S/N {STRONG_LINE_SNR:g}", "CIV + MgII systems"
 
 
 def score_real_spectra(
@@ -43,27 +44,19 @@ def score_real_spectra(
         mirrored = scan(networks, prepare([replace(spectrum, flux=2 * level - spectrum.flux)]))
         counts["real"] += _count(tables)
         counts["mirrored"] += _count(mirrored)
-        counts["decoy"]["CIV + MgII"] += _count(scan(networks, prepared, continuum, decoys=True))["CIV + MgII"]
+        counts["decoy"] += _count(scan(networks, prepared, continuum, decoys=True))
         injections.append(inject_doublets(networks, spectrum, level, rng))
         recoveries += [_recover(label, tables) for label in labels if label["file"] == name]
     if not injections:
         raise SetupError(f"no quasar could be searched in {', '.join(inputs)}")
 
-    real = counts["real"]
-    scores = {
-        "null tests": {
-            f"lines above S/N {STRONG_LINE_SNR:g}": {
-                "real": real["lines"], "mirrored": counts["mirrored"]["lines"],
-                "mirrored_ratio": ratio(counts["mirrored"]["lines"], real["lines"]),
-            },
-            "CIV + MgII systems": {
-                "real": real["CIV + MgII"],
-                **{null: counts[null]["CIV + MgII"] for null in ("mirrored", "decoy")},
-                **{f"{null}_ratio": ratio(counts[null]["CIV + MgII"], real["CIV + MgII"]) for null in ("mirrored", "decoy")},
-            },
-        },
+    null_tests: dict[str, dict[str, float]] = {kind: {"real": counts["real"][kind]} for kind in (LINES, SYSTEMS)}
+    for kind, null in ((LINES, "mirrored"), (SYSTEMS, "mirrored"), (SYSTEMS, "decoy")):
+        null_tests[kind] |= {null: counts[null][kind], f"{null}_ratio": ratio(counts[null][kind], counts["real"][kind])}
+    scores: dict[str, Any] = {
+        "null tests": null_tests,
         f"doublets injected into {len(injections)} spectra": score_injections(np.concatenate(injections)),
-    }  # fmt: skip
+    }
     if published:
         has_line, named, ew_ratio = np.reshape(recoveries, (-1, 3)).T
         scores["published CIV and MgII"] = {
@@ -84,7 +77,7 @@ def _quasars(inputs: Sequence[str], redshifts: Path | None) -> Iterator[tuple[st
 
 def _count(tables: Tables) -> Counter[str]:
     doublets = np.isin(tables["absorbers"]["ion"], [ion.encode() for ion in DOUBLETS])
-    return Counter({"lines": int((tables["lines"]["snr"] > STRONG_LINE_SNR).sum()), "CIV + MgII": int(doublets.sum())})
+    return Counter({LINES: int((tables["lines"]["snr"] > STRONG_LINE_SNR).sum()), SYSTEMS: int(doublets.sum())})
 
 
 def _read_published(path: Path) -> list[dict[str, Any]]:

@@ -37,7 +37,7 @@ def fit_continuum(autoencoder: Inference, spectra: Spectra) -> np.ndarray:
 
 
 class PaperDetector:
-    """Runs the U-Net once on normalised spectra, then lists its lines at any threshold."""
+    """Runs the U-Net once on normalised spectra, then lists its lines for any cuts."""
 
     def __init__(self, unet: Inference, spectra: Spectra, continuum: np.ndarray) -> None:
         self.z_qso = spectra.z_qso
@@ -53,10 +53,11 @@ class PaperDetector:
             for image in (depth, depth * PAPER_REST_WAVE, variance)
         ]
 
-    def lines(self, threshold: float) -> np.ndarray:
-        """Each run of pixels above `threshold`, measured by the paper's equations 1, 2 and 8."""
+    def lines(self, threshold: float, min_pixels: int) -> np.ndarray:
+        """Each long enough run of pixels above `threshold`, measured by the paper's equations 1, 2 and 8."""
         row, edge = np.nonzero(np.diff(self.probability > threshold, axis=1, prepend=False, append=False))
-        row, first, stop = row[::2], edge[::2], edge[1::2]
+        long_enough = edge[1::2] - edge[::2] >= min_pixels
+        row, first, stop = row[::2][long_enough], edge[::2][long_enough], edge[1::2][long_enough]
         depth, moment, variance = (total[row, stop] - total[row, first] for total in self.sums)
         low, high = PAPER_REST_WAVE[first] - PAPER_PIXEL / 2, PAPER_REST_WAVE[stop - 1] + PAPER_PIXEL / 2
         centre = np.divide(moment, depth, out=(low + high) / 2, where=depth > 0).clip(low, high)

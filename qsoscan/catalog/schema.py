@@ -131,7 +131,7 @@ TABLES = {
         Column("ion", "S5", None, "Such as `CIV` or `MgII`"),
         Column("z", "f8", None, "Redshift of this ion"),
         Column("z_err", "f4", None, "Its error"),
-        Column("probability", "f4", None, "That the system is real and shows this ion"),
+        Column("probability", "f4", None, "That the system is real, with a line of this ion at true S/N 1.5 or more"),
         Column("transition", "S10", None, "The ion's strongest transition that is covered"),
         Column("ew_rest", "f4", ANGSTROM, "Rest equivalent width of `transition`"),
         Column("ew_rest_err", "f4", ANGSTROM, "Its error, including the continuum's"),

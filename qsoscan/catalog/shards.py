@@ -11,6 +11,7 @@ import numpy as np
 
 from qsoscan.catalog.schema import FORMAT_VERSION, TABLES, KeyCounter, Tables
 from qsoscan.files import atomic_path
+from qsoscan.records import records
 
 MAX_LISTED_FAILURES = 10
 FAILED_FILE_STATUSES = (b"unreadable", b"no_redshifts")
@@ -19,8 +20,7 @@ FAILED_FILE_STATUSES = (b"unreadable", b"no_redshifts")
 def write_shard(path: Path, tables: Tables) -> None:
     with atomic_path(path) as partial, h5py.File(partial, "w", locking=False) as shard:
         for name, rows in tables.items():
-            columns = [rows[c.name].astype("S") if c.dtype == "S" else rows[c.name] for c in TABLES[name].columns]
-            shard[name] = np.rec.fromarrays(columns, names=rows.dtype.names)
+            shard[name] = records(**{one.name: rows[one.name].astype(one.dtype) for one in TABLES[name].columns})
 
 
 def merge_shards(shards: Sequence[Path], catalog_path: Path, provenance: dict[str, Any]) -> None:

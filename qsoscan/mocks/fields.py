@@ -1,9 +1,13 @@
-"""Smooth random fields."""
+"""Random draws that several parts of a mock need."""
 
 import numpy as np
 from scipy.ndimage import gaussian_filter1d
 
 from qsoscan.jit import compiled
+
+
+def log_uniform(rng: np.random.Generator, low: float, high: float, count: int) -> np.ndarray:
+    return low * (high / low) ** rng.random(count)
 
 
 def smooth_noise(rng: np.random.Generator, count: int, position: np.ndarray, scale: float) -> np.ndarray:
@@ -23,6 +27,6 @@ def sample_rows(rows: np.ndarray, index: np.ndarray, shift: np.ndarray) -> np.nd
         here, rise, out, offset = rows[row], np.diff(rows[row]), sampled[row], shift[row]
         for pixel in range(index.size):
             place = np.float32(index[pixel] + offset)
-            left = np.uint32(min(max(np.int32(place), 0), rise.size - 1))
+            left = np.uint32(min(max(int(place), 0), rise.size - 1))
             out[pixel] = here[left] + (place - np.float32(left)) * rise[left]
     return sampled

@@ -1,6 +1,7 @@
 """What observing does to a spectrum: noise, and the artefacts that its weights do not show."""
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from qsoscan.jit import compiled
 from qsoscan.mocks.fields import smooth_noise
@@ -26,8 +27,8 @@ def observe(
     """Flux and inverse variance of `model`, at a median continuum S/N per pixel of `snr`."""
     count, pixels = model.shape
 
-    def per_spectrum(values: np.ndarray) -> np.ndarray:
-        return values.astype(np.float32)[:, None]
+    def per_spectrum(values: ArrayLike) -> np.ndarray:
+        return np.asarray(values, np.float32)[:, None]
 
     sky, owner = instrument.sky
     line_strength = rng.lognormal(0, 0.4, (count, 1)) * rng.lognormal(0, 0.4, (count, sky_lines()[0].size))

@@ -3,7 +3,7 @@
 import numpy as np
 
 from qsoscan.jit import compiled
-from qsoscan.mocks.fields import smooth_noise
+from qsoscan.mocks.fields import log_uniform, smooth_noise
 from qsoscan.mocks.metals import Phases, draw_bare_lines
 from qsoscan.mocks.noise import mask_runs
 from qsoscan.networks.layout import SEARCH_REST_RANGE
@@ -30,7 +30,7 @@ def draw_bare_systems(rng: np.random.Generator, z_qso: np.ndarray, wave: np.ndar
         low = np.maximum(SEARCH_REST_RANGE[0] * (1 + z_qso[row]), wave[0])
         high = np.minimum(rest_wave * (1 + z_qso[row]), wave[-1])
         z = (low * (high / low) ** rng.random(row.size) / rest_wave - 1)[low < high]
-        ew_rest = np.exp(rng.uniform(*np.log(BARE_EW_RANGE_REST), z.size)) * (0.4 if transition == "MgI_2852" else 1)
+        ew_rest = log_uniform(rng, *BARE_EW_RANGE_REST, z.size) * (0.4 if transition == "MgI_2852" else 1)
         bare = draw_bare_lines(rng, row[low < high], z, ew_rest, transition)
         bare.b_kms[:] *= rng.uniform(1, 2.2, (z.size, 1)) ** (ew_rest[:, None] < 1)
         bare.velocity_kms[:] *= rng.lognormal(0, 0.25, (z.size, 1))

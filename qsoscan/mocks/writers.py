@@ -11,6 +11,7 @@ from scipy.special import erf
 from qsoscan.errors import SetupError
 from qsoscan.mocks.sightlines import TEST_BATCH_SIZE, Mocks, Population, mock_batches
 from qsoscan.physics.atomic import C_KMS, TRANSITIONS
+from qsoscan.records import records
 from qsoscan.spectra import PER_SPECTRUM, Spectra
 
 SPECTRA_PER_FILE = 500
@@ -32,7 +33,7 @@ def write_archive(directory: Path, population: Population, count: int, seed: int
         spectra = _joined([mocks.spectra for mocks in batches])
         places = write(directory, number, spectra, FIRST_TARGETID + first + np.arange(len(spectra)))
         z_true = np.concatenate([mocks.z_true for mocks in batches])
-        sightlines = _table(spectrum=first + np.arange(len(spectra)), **places, z=spectra.z_qso, z_true=z_true)
+        sightlines = records(spectrum=first + np.arange(len(spectra)), **places, z=spectra.z_qso, z_true=z_true)
         truth.setdefault("SPECTRA", []).append(sightlines)
         for mocks in batches:
             for name, rows in _truth_tables(mocks, first, first_system).items():
@@ -50,18 +51,13 @@ def _file_groups(batches: Iterator[Mocks]) -> Iterator[list[Mocks]]:
 
 def _joined(batches: list[Spectra]) -> Spectra:
     joined = {name: np.concatenate([getattr(batch, name) for batch in batches]) for name in PER_SPECTRUM}
-    return Spectra(batches[0].wave, **joined)
-
-
-def _table(**columns: np.ndarray | list) -> np.ndarray:
-    arrays = {name: np.asarray(values) for name, values in columns.items()}
-    return np.rec.fromarrays(list(arrays.values()), names=list(arrays))
+    return Spectra(batches[0].wave, **joined, joins=batches[0].joins)
 
 
 def _truth_tables(mocks: Mocks, first: int, first_system: int) -> dict[str, np.ndarray]:
     def keyed(rows: np.ndarray, **replaced: np.ndarray) -> np.ndarray:
         others = {name: rows[name] for name in rows.dtype.names or () if name != "row"}
-        return _table(spectrum=first + rows["row"], **(others | replaced))
+        return records(spectrum=first + rows["row"], **(others | replaced))
 
     lines = mocks.lines
     return {
@@ -81,7 +77,7 @@ def _sky_positions(targetid: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def _write_desi(directory: Path, number: int, spectra: Spectra, targetid: np.ndarray) -> dict[str, np.ndarray]:
     count, suffix = len(spectra), f"main-dark-{number:05d}.fits"
     ra, dec = _sky_positions(targetid)
-    fibermap = _table(
+    fibermap = records(
         TARGETID=targetid, COADD_FIBERSTATUS=np.zeros(count, np.int32), TARGET_RA=ra, TARGET_DEC=dec,
         OBJTYPE=["TGT"] * count,
     )  # fmt: skip
@@ -100,7 +96,7 @@ def _write_desi(directory: Path, number: int, spectra: Spectra, targetid: np.nda
             fits.write(ivar, extname=f"{arm}_IVAR")
             fits.write((ivar == 0).astype(np.int32), extname=f"{arm}_MASK")
             fits.write(np.diff(erf(edges / sigma_pixels[:, None, pixels]), axis=1) / 2, extname=f"{arm}_RESOLUTION")
-    redshifts = _table(TARGETID=targetid, Z=spectra.z_qso, ZWARN=np.zeros(count, np.int64), SPECTYPE=["QSO"] * count)
+    redshifts = records(TARGETID=targetid, Z=spectra.z_qso, ZWARN=np.zeros(count, np.int64), SPECTYPE=["QSO"] * count)
     with fitsio.FITS(directory / f"redrock-{suffix}", "rw") as fits:
         fits.write(redshifts, extname="REDSHIFTS")
         fits.write(fibermap, extname="FIBERMAP")
@@ -114,11 +110,11 @@ def _write_sdss(directory: Path, number: int, spectra: Spectra, targetid: np.nda
     for row, (name, ra, dec) in enumerate(zip(names, *_sky_positions(targetid), strict=True)):
         mask = np.where(spectra.ivar[row] > 0, 0, 1 << 24).astype(np.int32)
         blank = np.zeros(mask.size, np.float32)
-        pixels = _table(
+        pixels = records(
             flux=spectra.flux[row], loglam=np.log10(spectra.wave).astype(np.float32), ivar=spectra.ivar[row],
             and_mask=mask, or_mask=mask, wdisp=wdisp[row], sky=blank, model=blank,
         )  # fmt: skip
-        target = _table(
+        target = records(
             PLATE=[plate], MJD=[MOCK_MJD], FIBERID=[row + 1], PLUG_RA=[ra], PLUG_DEC=[dec], CLASS=["QSO"],
             Z=[spectra.z_qso[row]], ZWARNING=[0],
         )  # fmt: skip

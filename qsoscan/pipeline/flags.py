@@ -48,4 +48,4 @@ def is_associated(z: np.ndarray, z_qso: np.ndarray) -> np.ndarray:
 
 
 def _inside(wave: np.ndarray, regions: np.ndarray) -> np.ndarray:
-    return ((wave[:, None] >= regions[:, 0]) & (wave[:, None] <= regions[:, 1])).any(axis=1)
+    return ((wave[:, None] >= regions[:, 0]) & (wave[:, None] <= regions[:, 1])).sum(axis=1) > 0

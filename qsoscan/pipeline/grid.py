@@ -38,10 +38,6 @@ class Gridded:
     def pixel(self, row: np.ndarray, wave: np.ndarray) -> np.ndarray:
         return unshifted_pixel(wave) - self.shift[row]
 
-    def has_good_pixels(self, row: int) -> bool:
-        batch, rows = next((batch, rows) for batch, rows in self.batch_rows() if row < rows.stop)
-        return _any_usable(batch.flux[row - rows.start], batch.ivar[row - rows.start])
-
     def batch_rows(self) -> list[tuple[Spectra, slice]]:
         stops = np.cumsum([len(batch) for batch in self.batches])
         return [(batch, slice(stop - len(batch), stop)) for batch, stop in zip(self.batches, stops, strict=True)]
@@ -62,11 +58,6 @@ def to_grid(batches: Sequence[Spectra]) -> Gridded:
         overlaps = _overlaps(unshifted_pixel(pixel_edges(batch.wave)))
         _resample(batch.flux, batch.ivar, *overlaps, shift[rows], weight[rows], weighted_flux[rows])
     return gridded
-
-
-@compiled
-def _any_usable(flux: np.ndarray, ivar: np.ndarray) -> bool:
-    return sum([usable_ivar(flux[pixel], ivar[pixel]) > 0 for pixel in range(flux.size)]) > 0
 
 
 @compiled

@@ -75,7 +75,7 @@ def probe(strip: Strip, row: int, centre: float, variance: float) -> tuple[float
 @compiled
 def scale_probe(snr: float, sensitivity: float) -> tuple[float, float]:
     """A probe's results as network inputs."""
-    return 0.5 * compress(snr), 0.7 * np.sqrt(np.sqrt(sensitivity))
+    return 0.5 * float(compress(snr)), 0.7 * np.sqrt(np.sqrt(sensitivity))
 
 
 @compiled

@@ -95,9 +95,7 @@ def _spectrum_rows(
     prepared: Prepared, searchable: np.ndarray, poor: np.ndarray, bals: np.ndarray, outflow_covered: np.ndarray
 ) -> np.ndarray:
     count = searchable.size
-    has_data = (prepared.cells.weight > 0).any(axis=1)
-    for index in np.flatnonzero(~has_data):  # its data may lie off the grid altogether
-        has_data[index] = prepared.gridded.has_good_pixels(index)
+    has_data = np.concatenate([batch.has_good_pixels() for batch in prepared.gridded.batches])
     status = np.select([searchable, has_data], [b"ok", b"no_coverage"], b"no_good_pixels")
     indices = {
         name: np.where(outflow_covered, np.bincount(bals["spectrum"], bals[name], count), np.nan)

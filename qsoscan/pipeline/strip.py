@@ -64,7 +64,7 @@ def make_strip(gridded: Gridded, continuum_level: np.ndarray) -> Strip:
 
 
 @compiled
-def compress(significance: float) -> np.float32:
+def compress(significance: float | np.float32) -> np.float32:
     """Linear within the noise and a square root beyond it: like arcsinh, but cheap to vectorise."""
     value = np.float32(significance)
     return value / np.sqrt(np.sqrt(np.float32(1) + np.float32(0.1) * value * value))

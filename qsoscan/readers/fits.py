@@ -88,7 +88,7 @@ class FitsFile:
         return os.pread(self._stream.fileno(), 6, 0) == b"SIMPLE"
 
     def _header_bytes(self, start: int) -> bytes:
-        blocks = []
+        blocks: list[bytes] = []
         while block := os.pread(self._stream.fileno(), BLOCK_BYTES, start + len(blocks) * BLOCK_BYTES):
             blocks.append(block)
             if block.find(b"END" + b" " * 77) % 80 == 0:

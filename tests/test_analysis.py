@@ -1,0 +1,82 @@
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from conftest import qsoscan
+
+from qsoscan.analysis.continuum_scores import affe
+from qsoscan.analysis.matching import Outcome, match_lines
+from qsoscan.analysis.real_scores import score_real_spectra
+from qsoscan.analysis.scores import score_lines
+from qsoscan.catalog.schema import TABLES
+from qsoscan.mocks.metals import LINE
+from qsoscan.mocks.sightlines import Population, mock_batches
+
+
+@pytest.fixture(scope="module")
+def mocks():
+    """One WEAVE sightline, whose resolution element is near 1 A, with a strong, a wide and a too-weak line."""
+    lines = np.zeros(3, LINE)
+    lines["wave"], lines["snr"] = [5000, 5100, 5200], [8, 4, 1]
+    lines["wave_min"], lines["wave_max"] = lines["wave"] - [0.5, 3, 0.5], lines["wave"] + [0.5, 3, 0.5]
+    return replace(next(mock_batches(Population(z_range=(2.5, 2.5)), 1, 0)), lines=lines)
+
+
+@pytest.mark.parametrize(
+    ("wave", "half_width", "rule", "found", "false"),
+    [
+        (5000.7, 0.1, "strict", [True, False], 0),  # within a resolution element
+        (5102.5, 0.1, "strict", [False, True], 0),  # within the interval
+        (5050, 60, "strict", [False, False], 1),
+        (5050, 60, "paper", [True, True], 0),  # what a wide detection can exploit
+        (5200, 0.5, "strict", [False, False], 0),  # neither true nor false
+        (5200, 0.5, "paper", [False, False], 1),
+    ],
+)
+def test_matching_rules(mocks, wave, half_width, rule, found, false):
+    line = TABLES["lines"].rows(1, spectrum=0, wave=wave, wave_min=wave - half_width, wave_max=wave + half_width, snr=3)
+    outcome = match_lines(mocks, line, rule)
+    assert (outcome.found.tolist(), outcome.false_snr.size) == (found, false)
+
+
+def test_scores_of_known_counts():
+    found = np.array([True, True, True, False])
+    scores = score_lines(
+        Outcome(np.array([4.0, 4, 9, 2]), found, np.array([0.1, 0.2, 0.3, np.nan]), np.array([4.0, 0.5]))
+    )
+    figures = [scores[name] for name in ("completeness", "purity", "f1", "f1_at_snr_4", "centre_mae_rest")]
+    assert figures == pytest.approx([3 / 4, 3 / 5, 2 / 3, 4 / 5, 0.2])
+
+
+def test_affe_counts_only_the_search_range(mocks):
+    in_forest = mocks.spectra.wave < 1230 * 3.5
+    assert affe(mocks, mocks.continuum * np.where(in_forest, 5, 0.98)) == pytest.approx(0.02, rel=1e-3)
+
+
+def test_the_shipped_networks_beat_the_papers_on_unseen_mocks():
+    figures = json.loads(qsoscan("evaluate", "-n", 100, "--seed", 77, "--json").stdout)
+    assert figures["comparison, strict rule"]["errors over the paper U-Net's"] < 0.55
+    assert figures["lines, strict rule"]["lean, fitted continuum"]["f1"] > 0.83
+    assert figures["lines, strict rule"]["lean, fitted continuum"]["centre_mae_rest"] < 0.11
+    assert figures["median AFFE"]["lean"] < 0.018
+
+
+def test_real_spectra_give_the_published_lines_and_few_false_ones(networks, real_data):
+    labels = real_data / "labels"
+    inputs = [str(real_data / "sdss")]
+    figures = score_real_spectra(networks, inputs, labels / "sdss_quasars.csv", labels / "sdss_absorbers.csv", seed=0)
+    published = figures["published CIV and MgII"]
+    assert published["in lines"] >= 0.9 * published["count"] > 0
+    assert published["median equivalent-width ratio"] == pytest.approx(1, abs=0.1)
+    assert figures["null tests"]["lines above S/N 5"]["mirrored_ratio"] <= 0.1
+    assert figures["null tests"]["CIV + MgII systems"]["mirrored_ratio"] <= 0.05
+    assert figures["null tests"]["CIV + MgII systems"]["decoy_ratio"] <= 0.05
+
+
+def test_bench_reports_every_stage_beside_the_paper():
+    figures = json.loads(qsoscan("bench", "-n", 20, "--rounds", 1, "--json").stdout)
+    assert figures["set-up"]["quasars"] == 20
+    assert {"read", "continuum", "U-Net", "systems", "write and merge"} <= set(figures["stages"])
+    ours, paper, ratio, _ = figures["result"].values()
+    assert ratio == pytest.approx(ours / paper)

@@ -1,0 +1,128 @@
+import json
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from conftest import qsoscan
+from keras import ops
+
+from qsoscan.errors import SetupError
+from qsoscan.networks import layout
+from qsoscan.networks.runtime import compile_inference, prefetch
+from qsoscan.networks.store import SHIPPED, build_model, load_network
+from qsoscan.training import continuum, lines, loop, paper, systems
+from qsoscan.training.recipe import Recipe
+
+
+def toy_recipe(make_examples=None):
+    """The screen, learning to copy its first input."""
+
+    def copy_first(rng):
+        inputs = rng.normal(size=(256, layout.SCREEN_INPUTS)).astype("f4")
+        return inputs, inputs[:, :1]
+
+    def loss(target, outputs):
+        return ops.mean(ops.square(outputs[:, :1] - target))
+
+    return Recipe("screen", "lean", "none", make_examples or copy_first, loss, "Adam", 3e-3, 64, 1, 1024, 1)
+
+
+def test_the_loop_learns_resumes_and_writes_a_card(tmp_path, monkeypatch):
+    save, saved = loop.Checkpoint.save, []
+
+    def interrupt_once(self, model, progress):
+        save(self, model, progress)
+        saved.append(progress.checks)
+        if len(saved) == 3:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(loop.Checkpoint, "save", interrupt_once)
+    with pytest.raises(KeyboardInterrupt):
+        loop.train(toy_recipe(), tmp_path, minutes=0.05, seed=1, patience=20)
+    with pytest.raises(SetupError, match="other settings"):
+        loop.train(toy_recipe(), tmp_path, minutes=0.05, seed=2, patience=20)
+    loss = loop.train(toy_recipe(), tmp_path, minutes=0.05, seed=1, patience=20)
+    assert saved == list(range(1, 21)) and loss < 0.5
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["screen-lean.json", "screen-lean.npz"]
+    card = load_network(tmp_path, "screen").card
+    assert (card["scores"]["validation_loss"], card["recipe"]["seed"]) == (loss, 1)
+
+
+def test_the_loop_stops_early_without_gain(tmp_path, monkeypatch):
+    checks = []
+    monkeypatch.setattr(loop.log, "info", lambda *message: checks.append(message))
+    loop.train(replace(toy_recipe(), learning_rate=0.0), tmp_path, minutes=0.01, seed=1, patience=2)
+    assert len(checks) == 3
+
+
+@pytest.mark.parametrize(
+    "make_recipe",
+    [
+        lambda: continuum.recipe(),
+        lambda: lines.recipe(SHIPPED),
+        lambda: systems.recipe("screen", SHIPPED),
+        lambda: systems.recipe("judge", SHIPPED),
+        lambda: paper.lines_recipe(),
+    ],
+    ids=["continuum", "lines", "screen", "judge", "paper lines"],
+)
+def test_shipped_weights_suit_todays_examples(make_recipe):
+    recipe = make_recipe()
+    inputs, targets = recipe.make_examples(np.random.default_rng(3))
+    trained = load_network(None, recipe.network, recipe.architecture).build()
+    fresh = build_model(recipe.network, recipe.architecture, {})
+    assert float(recipe.loss(targets, trained(inputs))) < 0.5 * float(recipe.loss(targets, fresh(inputs)))
+
+
+def test_the_papers_autoencoder_has_its_size_and_examples():
+    recipe, model = paper.continuum_recipe(), build_model("continuum", "paper", {})
+    flux, true = recipe.make_examples(np.random.default_rng(3))
+    assert round(model.count_params() / 1e6) == 17
+    assert model(flux).shape == true.shape
+    assert np.median((flux / true.clip(1e-9))[flux != 0]) == pytest.approx(1, abs=0.03)
+
+
+def test_the_unet_sees_no_further_than_the_gap_between_spectra():
+    infer = compile_inference(build_model("lines", "lean", {}))
+    inputs = np.random.default_rng(0).normal(size=(1, 1, 256, layout.LINE_INPUTS)).astype("f4")
+    for cell in range(128, 128 + layout.LINE_STRIDE_CELLS):
+        changed = inputs.copy()
+        changed[0, 0, cell] += 5
+        affected = np.flatnonzero((infer(changed) != infer(inputs)).any(axis=-1))
+        assert np.abs(affected - cell).max() <= layout.LINE_REACH_CELLS
+
+
+def test_prefetch_keeps_the_order_and_passes_on_failures():
+    def items():
+        yield from "abc"
+        raise KeyError("planted")
+
+    seen = []
+    with pytest.raises(KeyError, match="planted"):
+        for item in prefetch(items()):
+            seen.append(item)
+    assert seen == list("abc")
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [({"sha256": "0"}, "not those"), ({"layout": {}}, "another grid"), ({"format_version": 99}, "later release")],
+)
+def test_a_network_that_does_not_match_its_card_is_refused(tmp_path, change, cause):
+    shutil.copy(SHIPPED / "lines-lean.npz", tmp_path)
+    (tmp_path / "lines-lean.json").write_text(json.dumps(load_network(None, "lines").card | change))
+    with pytest.raises(SetupError, match=cause):
+        load_network(tmp_path, "lines")
+
+
+def test_tune_then_train_from_the_best_trial(tmp_path):
+    tuned = qsoscan("tune", "continuum", "-o", tmp_path, "--trials", 2, "--minutes", 0.005)
+    assert tuned.returncode == 0, tuned.stderr
+    _, header, *trials = (line.split() for line in tuned.stdout.splitlines())
+    assert len(trials) == 2 and float(trials[0][1]) <= float(trials[1][1])
+    command = ["train", "continuum", "-o", tmp_path, "--minutes", 0.005, "--start-from", trials[0][0], "--patience", 1]
+    assert qsoscan(*command).returncode == 0
+    card = load_network(tmp_path, "continuum").card
+    assert card["hyperparameters"]["filters"] == int(trials[0][1 + header.index("filters")])
+    assert "--overwrite" in qsoscan(*command).stderr

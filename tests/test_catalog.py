@@ -28,7 +28,7 @@ def one_file(name, systems_per_spectrum):
 
 def merge(directory, groups):
     directory = Path(tempfile.mkdtemp(dir=directory))
-    shards = [directory / f"{number}.h5" for number in range(len(groups))]
+    shards = [directory / f"{number}.npz" for number in range(len(groups))]
     for shard, group in zip(shards, groups, strict=True):
         write_shard(shard, join_tables([one_file(*file) for file in group]))
     merge_shards(shards, directory / "catalog.h5", {})

@@ -24,7 +24,7 @@ def read(path, rows=(0,)):
 def feed(path, **options):
     """What the pipeline makes of one file: its record, and its batches."""
     files = Feed(list_inputs([str(path)]), ReadOptions(**options), Stopwatch())
-    batches = [batch for prepared in files for batch in prepared.gridded.batches]
+    batches = [batch for chunk in files for batch in chunk]
     return files.records[0], batches
 
 

@@ -99,7 +99,7 @@ def _files_to_catalog(
     """What one process of `run` does after start-up; returns the number of quasars searched."""
     writing, shards = timed or Stopwatch(), []
     for unit, tables in scan_units(networks, options, plan_units(list_inputs(inputs), 1), timed):
-        shards.append(scratch / f"shard-{unit.number}.h5")
+        shards.append(scratch / f"shard-{unit.number}.npz")
         with writing("write and merge"):
             write_shard(shards[-1], tables)
     with writing("write and merge"):

@@ -70,8 +70,8 @@ def _quasars(inputs: Sequence[str], redshifts: Path | None) -> Iterator[tuple[st
     """Each quasar alone, with the name of its file."""
     options = ReadOptions(RedshiftTable(redshifts) if redshifts else None)
     for file in list_inputs(inputs):
-        for prepared in Feed([file], options, Stopwatch()):
-            for batch in prepared.gridded.batches:
+        for chunk in Feed([file], options, Stopwatch()):
+            for batch in chunk:
                 yield from ((Path(file.path).name, batch.select([row])) for row in range(len(batch)))
 
 

@@ -1,6 +1,7 @@
 """Shards, one for each unit of work, and their merge into a catalog."""
 
 import json
+import zipfile
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -18,9 +19,13 @@ FAILED_FILE_STATUSES = (b"unreadable", b"no_redshifts")
 
 
 def write_shard(path: Path, tables: Tables) -> None:
-    with atomic_path(path) as partial, h5py.File(partial, "w", locking=False) as shard:
-        for name, rows in tables.items():
-            shard[name] = records(**{one.name: rows[one.name].astype(one.dtype) for one in TABLES[name].columns})
+    """A zip of numpy arrays: a tenth of the cost of an HDF5 file, and never seen by users."""
+    stored: dict[str, Any] = {
+        name: records(**{column.name: rows[column.name].astype(column.dtype) for column in TABLES[name].columns})
+        for name, rows in tables.items()
+    }
+    with atomic_path(path) as partial:
+        np.savez(partial, **stored)
 
 
 def merge_shards(shards: Sequence[Path], catalog_path: Path, provenance: dict[str, Any]) -> None:
@@ -30,8 +35,8 @@ def merge_shards(shards: Sequence[Path], catalog_path: Path, provenance: dict[st
     with h5py.File(catalog_path, "w", locking=False) as catalog:
         datasets = {name: catalog.create_dataset(name, (counts[name],), dtypes[name]) for name in TABLES}
         for path in shards:
-            with h5py.File(path, "r", locking=False) as shard:
-                tables = keys.shift({name: shard[name][()].astype(dtypes[name]) for name in TABLES})
+            with np.load(path) as shard:
+                tables = keys.shift({name: shard[name].astype(dtypes[name]) for name in TABLES})
             summary.add(tables)
             for name, rows in tables.items():
                 datasets[name][written[name] : written[name] + rows.size] = rows
@@ -67,11 +72,13 @@ def _survey_shards(shards: Sequence[Path]) -> tuple[Counter[str], dict[str, np.d
     counts = Counter[str]()
     dtypes: dict[str, np.dtype] = {}
     for path in shards:
-        with h5py.File(path, "r", locking=False) as shard:
+        with zipfile.ZipFile(path) as shard:
             for name in TABLES:
-                dataset = shard[name]
-                counts[name] += len(dataset)
-                dtypes[name] = np.promote_types(dtypes.get(name, dataset.dtype), dataset.dtype)
+                with shard.open(f"{name}.npy") as member:
+                    np.lib.format.read_magic(member)
+                    (count,), _, dtype = np.lib.format.read_array_header_1_0(member)
+                counts[name] += count
+                dtypes[name] = np.promote_types(dtypes.get(name, dtype), dtype)
     return counts, dtypes
 
 

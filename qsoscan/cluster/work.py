@@ -13,7 +13,8 @@ from qsoscan.networks import runtime
 from qsoscan.networks.store import StoredNetwork
 from qsoscan.pipeline.feed import Feed, ReadOptions
 from qsoscan.pipeline.networks import Networks
-from qsoscan.pipeline.scan import Prepared, Stopwatch, scan
+from qsoscan.pipeline.scan import Stopwatch, prepare, scan
+from qsoscan.spectra import Spectra
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ class Job:
     shard_directory: Path
 
     def shard_path(self, unit: Unit) -> Path:
-        return self.shard_directory / f"{unit.number:07d}.h5"
+        return self.shard_directory / f"{unit.number:07d}.npz"
 
 
 @dataclass(frozen=True)
@@ -69,17 +70,20 @@ def scan_units(
     networks: Networks, options: ReadOptions, units: Sequence[Unit], timed: Stopwatch | None = None
 ) -> Iterator[tuple[Unit, Tables]]:
     """Each unit's tables. Reading runs ahead on its own thread, unless the stages are being `timed`."""
+    stopwatch = timed or Stopwatch()
 
-    def read_ahead() -> Iterator[Prepared | tuple[Unit, Feed]]:
+    def read_ahead() -> Iterator[list[Spectra] | tuple[Unit, Feed]]:
         for unit in units:
-            feed = Feed(unit.files, options, timed or Stopwatch())
+            feed = Feed(unit.files, options, stopwatch)
             yield from feed
             yield unit, feed
 
     scanned = []
     for item in read_ahead() if timed else runtime.prefetch(read_ahead()):
-        if isinstance(item, Prepared):
-            scanned.append(scan(networks, item, timed=timed))
+        if isinstance(item, list):
+            with stopwatch("resample"):
+                prepared = prepare(item)
+            scanned.append(scan(networks, prepared, timed=stopwatch))
         else:
             unit, feed = item
             yield unit, feed.assemble(scanned)

@@ -36,8 +36,9 @@ def observe(
     # In bright quasars the source's own photons dominate the noise.
     per_kms = np.median(np.diff(np.log(instrument.wave))) * C_KMS
     source_share = per_spectrum(snr / (snr + 3 * np.sqrt(per_kms)))
-    counts = (1 - source_share) * (1 + sky_lines_flux)
-    counts += source_share / np.median(continuum[:, ::64], axis=1, keepdims=True) * model
+    sky_counts = (1 - source_share) * (1 + sky_lines_flux)
+    gain = source_share / np.median(continuum[:, ::64], axis=1, keepdims=True)
+    counts = sky_counts + gain * model
     throughput = np.interp(instrument.wave, *np.transpose(instrument.relative_noise)) / (1 - instrument.telluric_depth)
     sigma = np.sqrt(counts) * throughput.astype(np.float32)
     sigma *= 1 + np.float32(0.08) * smooth_noise(rng, count, instrument.wave, 400.0)
@@ -52,7 +53,12 @@ def observe(
     deviate += residual.astype(np.float32)[:, owner] * (sky_lines_flux / (2 + sky_lines_flux))
     telluric = smooth_noise(rng, count, instrument.wave, 2.0) * instrument.telluric_depth
     flux = model * (1 + per_spectrum(rng.lognormal(-3.0, 0.6, count)) * telluric) + sigma * deviate
-    ivar = 1 / (sigma * sigma)
+    # Weights from the noiseless model would give away every line. Pipelines use a smooth fit or the noisy flux:
+    # here that of each pixel's neighbours, so that weighted means stay unbiased.
+    estimate = np.maximum(np.roll(flux, 1, axis=1) + np.roll(flux, -1, axis=1), 0) / 2
+    smooth = rng.random(count) < 0.5
+    estimate[smooth] = continuum[smooth]
+    ivar = counts / (sigma * sigma * (sky_counts + gain * estimate))
 
     rows, centres = _scatter(rng, count, pixels, SPIKES_PER_SPECTRUM)
     heights = (3 + rng.exponential(4, rows.size)) * np.where(rng.random(rows.size) < 0.8, 1, -1)

@@ -3,6 +3,7 @@
 Keras and TensorFlow are imported on first use, because that takes seconds.
 """
 
+import ctypes
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -48,8 +49,16 @@ def _import_keras_quietly() -> Any:
     return keras
 
 
+def _keep_freed_memory() -> None:
+    """glibc hands large arrays back to the kernel at once, and faulting them in again costs a quarter of a run."""
+    trim_threshold, mmap_max, arena_max = -1, -4, -8  # parameters of mallopt
+    for parameter, value in ((trim_threshold, 2**30), (mmap_max, 0), (arena_max, 1)):
+        ctypes.CDLL(None).mallopt(parameter, value)
+
+
 def place(device: str = "auto", precision: str = "auto", local_rank: int = 0, threads: int = 1) -> Placement:
     """Bind this process. Call it before any network is built: TensorFlow cannot rebind afterwards."""
+    _keep_freed_memory()
     keras = _import_keras_quietly()
     if keras.backend.backend() == "tensorflow":
         import tensorflow as tf
@@ -89,7 +98,7 @@ def compile_inference(model: Any, xla: bool = False) -> Inference:
     return lambda inputs: np.asarray(graph(tf.constant(inputs)))
 
 
-def prefetch(items: Iterable[Item], ahead: int = 2) -> Iterator[Item]:
+def prefetch(items: Iterable[Item], ahead: int = 1) -> Iterator[Item]:
     """`items`, made on a `tf.data` thread while the caller works on earlier ones."""
     import tensorflow as tf
 

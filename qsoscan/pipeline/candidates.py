@@ -10,7 +10,7 @@ from qsoscan.pipeline.strip import Strip
 
 CORE, OFFSET, WIDTH, TROUGH = range(4)  # the order of LINE_OUTPUTS
 # Low enough that lines too weak to stand alone can still vouch for one another.
-MIN_LOGIT = -3.3
+MIN_LOGIT = -3.1
 # The 5-95% interval of a Gaussian reaches this many sigma to either side.
 SIGMAS_PER_HALF_WIDTH = 1.645
 MAX_HALF_WIDTH = 20.0
@@ -33,21 +33,26 @@ def find_candidates(strip: Strip, outputs: np.ndarray) -> Candidates:
 
 @compiled
 def output_at(outputs: np.ndarray, channel: int, pixel: int) -> float:
-    return outputs[pixel // FOLD, channel * FOLD + pixel % FOLD]
+    return outputs[np.uint64(pixel // FOLD), np.uint64(channel * FOLD + pixel % FOLD)]
 
 
 @compiled
-def matched_filter(weight: np.ndarray, weighted_depth: np.ndarray, centre: float, sigma: float) -> tuple[float, float]:
-    """S/N of a line of this width at this place, and the inverse of its equivalent width's error in pixels."""
-    reach = 2.65 * sigma  # a biweight kernel of the same variance: nearly Gaussian, and finite
-    signal = variance = 0.0
-    for pixel in range(int(centre - reach + 0.5), int(centre + reach + 0.5)):
-        distance = (pixel + 0.5 - centre) / reach
-        kernel = (1 - distance * distance) ** 2
-        signal += kernel * weighted_depth[np.uint64(pixel)]
-        variance += kernel * kernel * weight[np.uint64(pixel)]
-    noise = np.sqrt(variance)
-    return signal / (noise + 1e-6), noise / (16 / 15 * reach)
+def _local_maxima(outputs: np.ndarray, start: int, stop: int) -> np.ndarray:
+    pixels, count = np.empty(max(stop - start, 0) + 2 * FOLD, np.int64), 0
+    for cell in range(start // FOLD, (stop + FOLD - 1) // FOLD if stop > start else 0):
+        above = 0
+        for offset in range(FOLD):
+            above += outputs[np.uint64(cell), np.uint64(CORE * FOLD + offset)] >= np.float32(MIN_LOGIT)
+        if above:  # most cells end here
+            for pixel in range(cell * FOLD, (cell + 1) * FOLD):
+                logit = output_at(outputs, CORE, pixel)
+                pixels[count] = pixel
+                count += (
+                    (logit >= MIN_LOGIT)
+                    & (logit > output_at(outputs, CORE, pixel - 1))
+                    & (logit >= output_at(outputs, CORE, pixel + 1))
+                )
+    return pixels[:count]
 
 
 @compiled
@@ -57,14 +62,10 @@ def _find_peaks(
     peaks = np.empty((start.size * MAX_PER_SPECTRUM, 4))
     count = 0
     for row in range(start.size):
-        found = np.empty((max(stop[row] - start[row], 0) // 2 + 1, 4))
+        found = np.empty((max(stop[row] - start[row], 0) // 2 + FOLD, 4))
         kept = 0
-        for pixel in range(start[row], stop[row]):
+        for pixel in _local_maxima(outputs, start[row], stop[row]):
             logit = output_at(outputs, CORE, pixel)
-            if logit < MIN_LOGIT or logit <= output_at(outputs, CORE, pixel - 1):
-                continue
-            if logit < output_at(outputs, CORE, pixel + 1):
-                continue
             centre = pixel + 0.5 + min(max(output_at(outputs, OFFSET, pixel), -8.0), 8.0)
             half_width = min(max(2 * np.exp(output_at(outputs, WIDTH, pixel)), 0.8), MAX_HALF_WIDTH)
             if not start[row] <= centre < stop[row] or weight[int(centre)] == 0:

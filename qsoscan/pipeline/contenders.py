@@ -9,10 +9,11 @@ from qsoscan.networks import layout
 from qsoscan.networks.layout import FOLD, JUDGE_INPUTS, PIXELS
 from qsoscan.physics.atomic import ION_OF, IONS, REST_WAVE
 from qsoscan.pipeline.candidates import CORE, SIGMAS_PER_HALF_WIDTH, output_at
-from qsoscan.pipeline.guesses import OFFSETS, SCREENED, SEED_COLUMNS, SEEDS, Guesses, probe, scale_probe
+from qsoscan.pipeline.guesses import OFFSETS, SCREENED, SEED_COLUMNS, SEEDS, Guesses
+from qsoscan.pipeline.probes import probe, scale_probes
 from qsoscan.pipeline.strip import Strip, compress
 
-MIN_SCREEN_LOGIT = -3.2
+MIN_SCREEN_LOGIT = -2.5
 # Guesses are parts of one system if closer than the first of these, or if they touch and are closer than the second.
 SAME_SYSTEM_PIXELS, TOUCHING_PIXELS = 5.0, 8.0
 # Highly ionised gas (1) moves apart from the rest (0), so each phase has its own centre and width.
@@ -29,24 +30,22 @@ class Contenders(NamedTuple):
     kind: np.ndarray
     base: np.ndarray
     variance: np.ndarray
-    sensitivity: np.ndarray  # (systems, transitions), zero where there are no data
+    centres: np.ndarray  # (systems, transitions) strip positions
+    sensitivity: np.ndarray  # likewise; zero where there are no data
     inputs: np.ndarray
-
-    def centres(self) -> np.ndarray:
-        """(systems, transitions) strip positions."""
-        return self.base[:, PHASE] + OFFSETS[self.kind]
 
 
 def make_contenders(strip: Strip, outputs: np.ndarray, guesses: Guesses, screened: np.ndarray) -> Contenders:
     passed = np.flatnonzero(screened[:, 0] > MIN_SCREEN_LOGIT)
     passed = passed[np.lexsort((-screened[passed, 0], guesses.row[passed]))]
     lead, base, variance = _merge(strip, guesses, screened, passed)
-    contenders = Contenders(
-        lead, guesses.row[lead], guesses.kind[lead], base, variance,
-        np.empty((lead.size, REST_WAVE.size), np.float32), np.zeros((lead.size, JUDGE_INPUTS), np.float32),
-    )  # fmt: skip
-    contenders.inputs[:, :SEED_COLUMNS] = guesses.inputs[lead, :SEED_COLUMNS]
-    _describe(strip, outputs, contenders, contenders.centres(), screened[lead])
+    row, kind = guesses.row[lead], guesses.kind[lead]
+    centres, variances = np.take(base, PHASE, axis=1) + OFFSETS[kind], np.take(variance, PHASE, axis=1)
+    snr, sensitivity = probe(strip, row, centres, variances)
+    inputs = np.zeros((lead.size, JUDGE_INPUTS), np.float32)
+    inputs[:, :SEED_COLUMNS] = guesses.inputs[lead, :SEED_COLUMNS]
+    contenders = Contenders(lead, row, kind, base, variance, centres, sensitivity, inputs)
+    _describe(strip, outputs, contenders, snr, screened[lead])
     return contenders
 
 
@@ -56,8 +55,8 @@ def _probability(logit: float) -> float:
 
 
 @compiled
-def _half_width(strip: Strip, centre: float, variance: float) -> float:
-    return SIGMAS_PER_HALF_WIDTH * np.sqrt(variance + strip.lsf_pixels[int(centre) // FOLD] ** 2)
+def _half_width(lsf_pixels: np.ndarray, centre: float, variance: float) -> float:
+    return SIGMAS_PER_HALF_WIDTH * np.sqrt(variance + lsf_pixels[int(centre) // FOLD] ** 2)
 
 
 @compiled
@@ -71,7 +70,7 @@ def _merge(
         if count and guesses.row[lead[count - 1]] != guesses.row[guess]:
             first_of_row = count
         transition, kind = SEEDS[guesses.seed[guess]], guesses.kind[guess]
-        half_width = _half_width(strip, guesses.base[guess] + OFFSETS[kind, transition], guesses.variance[guess])
+        half_width = _half_width(strip.lsf_pixels, guesses.base[guess] + OFFSETS[kind, transition], guesses.variance[guess])
         system = first_of_row
         while system < count:
             touching = min(reach[system] + half_width, TOUCHING_PIXELS)
@@ -105,7 +104,6 @@ def _merge(
 def _stake_claims(
     strip: Strip,
     contenders: Contenders,
-    centres: np.ndarray,
     screened: np.ndarray,
     systems: np.ndarray,
     claimant: np.ndarray,
@@ -116,10 +114,10 @@ def _stake_claims(
     for system in systems:  # best first
         row = contenders.row[system]
         for line in range(SCREENED.size):
-            centre = centres[system, SCREENED[line]]
+            centre = contenders.centres[system, SCREENED[line]]
             if screened[system, 1 + line] < -1.5 or not strip.start[row] <= centre < strip.stop[row]:
                 continue
-            reach = _half_width(strip, centre, contenders.variance[system, PHASE[SCREENED[line]]])
+            reach = _half_width(strip.lsf_pixels, centre, contenders.variance[system, PHASE[SCREENED[line]]])
             probability = _probability(screened[system, 0]) * _probability(screened[system, 1 + line])
             place = centre - strip.origin[row]
             for pixel in range(int(place - reach + 0.5), min(int(place + reach + 0.5), PIXELS)):
@@ -130,27 +128,25 @@ def _stake_claims(
 
 @compiled
 def _describe(
-    strip: Strip, outputs: np.ndarray, contenders: Contenders, centres: np.ndarray, screened: np.ndarray
+    strip: Strip, outputs: np.ndarray, contenders: Contenders, snr: np.ndarray, screened: np.ndarray
 ) -> None:
+    scaled_snr, scaled_sensitivity = scale_probes(snr, contenders.sensitivity)
     claimant, claim = np.empty((PIXELS, 2), np.int32), np.empty((PIXELS, 2), np.float32)
     for system in range(contenders.row.size):
         row, logit, features = contenders.row[system], screened[system, 0], contenders.inputs[system]
         if system == 0 or row != contenders.row[system - 1]:
             systems = np.arange(system, np.searchsorted(contenders.row, row, side="right"))
-            _stake_claims(strip, contenders, centres, screened, systems, claimant, claim)
+            _stake_claims(strip, contenders, screened, systems, claimant, claim)
         evidence, contested, rival_lead = 1.0, 0.0, 0.0
         for line in range(REST_WAVE.size):
-            centre = centres[system, line]
-            snr, sensitivity = probe(strip, row, centre, contenders.variance[system, PHASE[line]])
-            contenders.sensitivity[system, line] = sensitivity
-            if sensitivity == 0:
+            if contenders.sensitivity[system, line] == 0:
                 continue
-            column = LINE_COLUMNS + INPUTS_PER_LINE * line
-            features[column], features[column + 1] = scale_probe(snr, sensitivity)
+            centre, column = contenders.centres[system, line], LINE_COLUMNS + INPUTS_PER_LINE * line
+            features[column], features[column + 1] = scaled_snr[system, line], scaled_sensitivity[system, line]
             features[column + 2] = 0.25 * compress(max(output_at(outputs, CORE, int(centre)) + 7.0, 0.0))
             pixel = int(centre) - strip.origin[row]
             rank = int(claimant[pixel, 0] == system)
-            strength = max(min(snr, 8.0), 0.0) ** 2
+            strength = max(min(snr[system, line], 8.0), 0.0) ** 2
             evidence += strength
             if claimant[pixel, rank] >= 0:
                 features[column + 3] = 1.5 * claim[pixel, rank]

@@ -8,6 +8,7 @@ from scipy.special import expit
 from qsoscan.jit import compiled
 from qsoscan.networks.layout import CELLS, FOLD
 from qsoscan.pipeline.grid import FIRST_SEARCHED, Gridded, unshifted_pixel
+from qsoscan.pipeline.medians import row_medians
 
 FIRST_SEARCHED_CELL = int(FIRST_SEARCHED) // FOLD
 CELL_CENTRES = (np.arange(CELLS) + 0.5) * FOLD
@@ -16,6 +17,7 @@ FILTER_PASSES = np.array([(9.0, 1.8), (2.6, 2.2)])
 CLIP_SIGMA = 2.5
 # No cell counts for more than this S/N, lest a few steer the filter.
 MAX_CELL_SNR = 300.0
+MAX_CELL_FLUX, MAX_CELL_WEIGHT = 1e3, 1e8
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,18 @@ class Continuum:
 
 
 def to_cells(gridded: Gridded) -> Cells:
-    return Cells(*_sum_cells(gridded.weight, gridded.weighted_flux))
+    flux, weight = _sum_cells(gridded.weight, gridded.weighted_flux)
+    sampled_flux, sampled_weight = flux[:, FIRST_SEARCHED_CELL::5], weight[:, FIRST_SEARCHED_CELL::5]
+    seen = sampled_weight > 0
+    # A median resists spikes, and the floor keeps empty sky finite.
+    with np.errstate(all="ignore"):
+        floor = 0.3 / np.sqrt(sampled_weight.sum(axis=1) / seen.sum(axis=1))
+        scale = np.maximum(row_medians(np.where(seen, sampled_flux, np.nan)), floor)
+        scale = np.where((scale > 0) & (scale < np.inf), scale, 1).astype(np.float32)
+        flux /= scale[:, None]
+        weight *= scale[:, None] ** 2
+    # Absurd values must not become the NaNs that would silence a whole spectrum.
+    return Cells(np.fmin(np.fmax(flux, -MAX_CELL_FLUX), MAX_CELL_FLUX), np.fmin(weight, MAX_CELL_WEIGHT), scale)
 
 
 def fit_continuum(cells: Cells, outputs: np.ndarray) -> Continuum:
@@ -100,10 +113,9 @@ def continuum_on_pixels(level: np.ndarray, native_pixel: np.ndarray, shift: np.n
 
 
 @compiled
-def _sum_cells(weight: np.ndarray, weighted_flux: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _sum_cells(weight: np.ndarray, weighted_flux: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     cell_flux = np.empty((len(weight), CELLS), np.float32)
     cell_weight = np.empty((len(weight), CELLS), np.float32)
-    scale = np.ones(len(weight), np.float32)
     for row in range(len(weight)):
         flux, precision, weights, fluxes = cell_flux[row], cell_weight[row], weight[row], weighted_flux[row]
         for cell in range(CELLS):
@@ -113,13 +125,7 @@ def _sum_cells(weight: np.ndarray, weighted_flux: np.ndarray) -> tuple[np.ndarra
                 total_flux += fluxes[cell * FOLD + pixel]
             precision[cell] = total_weight
             flux[cell] = total_flux / total_weight if total_weight > 0 else np.float32(0)
-        # A median of every fifth cell resists spikes, and the floor keeps empty sky finite.
-        sample = np.flatnonzero(precision[FIRST_SEARCHED_CELL::5] > 0) * 5 + FIRST_SEARCHED_CELL
-        if sample.size:
-            scale[row] = max(np.median(flux[sample]), 0.3 / np.sqrt(precision[sample].mean()))
-        flux /= scale[row]
-        precision *= scale[row] ** 2
-    return cell_flux, cell_weight, scale
+    return cell_flux, cell_weight
 
 
 @compiled

@@ -7,78 +7,79 @@ from qsoscan.jit import compiled
 from qsoscan.networks.layout import FOLD, PIXEL_KMS, SEARCH_REST_RANGE
 from qsoscan.physics.atomic import C_KMS
 from qsoscan.pipeline.grid import Gridded
+from qsoscan.pipeline.medians import row_medians
 from qsoscan.pipeline.strip import Strip
 from qsoscan.spectra import usable_ivar
 
 MIN_GAP_PIXELS = 5
 MIN_COVERED_PIXELS = 50
 LIMIT_SIGMA = 3.0
-MEDIAN_SAMPLES = 400  # a median of every pixel would cost as much as resampling them
+# Medians of every pixel would cost more than resampling them.
+SNR_SAMPLES, LIMIT_SAMPLES = 512, 96
 
 
 def find_coverage(gridded: Gridded, strip: Strip) -> tuple[np.ndarray, np.ndarray]:
     """Rows of `coverage`, and whether each spectrum has enough good pixels to be searched."""
-    row, start, stop, error = _good_runs(strip, gridded.shift).T
-    row = row.astype(np.int64)
+    row, start, stop = _good_runs(strip).T.copy()
     searchable = np.bincount(row, stop - start, len(gridded)) >= MIN_COVERED_PIXELS
     origin = strip.origin[row]
     rows = TABLES["coverage"].rows(
         row.size, spectrum=row, search=b"metals", wave_min=gridded.observed_wave(row, start - origin),
         wave_max=gridded.observed_wave(row, stop - origin),
     )  # fmt: skip
-    rows["ew_limit"] = LIMIT_SIGMA * error * rows["wave_min"]
+    rows["ew_limit"] = LIMIT_SIGMA * row_medians(_sample_errors(strip, start, stop)) * rows["wave_min"]
     return rows, searchable
 
 
 def median_snr(gridded: Gridded) -> np.ndarray:
     """Per native pixel, over the search range."""
-    medians = []
+    samples = []
     for batch, _ in gridded.batch_rows():
         first, last = np.searchsorted(batch.wave, np.outer(SEARCH_REST_RANGE, 1 + batch.z_qso))
-        medians.append(_median_snr(batch.flux, batch.ivar, first, last))
-    return np.concatenate(medians)
+        samples.append(_sample_snr(batch.flux, batch.ivar, first, last))
+    return row_medians(np.concatenate(samples))
 
 
 @compiled
-def _good_runs(strip: Strip, shift: np.ndarray) -> np.ndarray:
-    """Row, start, stop, and median error of an unresolved line's equivalent width over the starting wavelength."""
-    runs = np.empty((strip.weight.size // MIN_GAP_PIXELS, 4))
-    errors = np.empty(MEDIAN_SAMPLES)
-    count = 0
-    for row in range(shift.size):
-        weight = strip.weight[strip.start[row] : max(strip.stop[row], strip.start[row])]
-        pixel = 0
-        while pixel < weight.size:
-            first = last = pixel
-            while pixel < weight.size and pixel - last < MIN_GAP_PIXELS:
-                if weight[pixel] > 0:
-                    last = pixel + 1
-                elif last == first:
-                    first = last = pixel + 1
-                pixel += 1
-            samples = 0
-            for at in range(first, last, 4 * (last - first) // MEDIAN_SAMPLES + 1):
-                if weight[at] > 0:
-                    lsf = strip.lsf_pixels[(strip.start[row] + at) // FOLD]
-                    stretch = np.exp((at - first) * PIXEL_KMS / C_KMS)
-                    errors[samples] = np.sqrt(2 * np.sqrt(np.pi) * lsf / weight[at]) * stretch * PIXEL_KMS / C_KMS
-                    samples += 1
-            if samples:
-                offset = float(strip.start[row])
-                runs[count] = float(row), offset + first, offset + last, np.median(errors[:samples])
-                count += 1
-    return runs[:count]
+def _good_runs(strip: Strip) -> np.ndarray:
+    """The row, start and stop of each run of pixels with no long gap."""
+    runs = []
+    for row in range(strip.start.size):
+        start = strip.start[row]
+        weight, first, last = strip.weight[start : strip.stop[row]], -1, -1
+        for pixel in range(weight.size):
+            if weight[pixel] > 0:
+                if first < 0:
+                    first = pixel
+                elif pixel - last >= MIN_GAP_PIXELS:
+                    runs.append((row, start + first, start + last))
+                    first = pixel
+                last = pixel + 1
+        if first >= 0:
+            runs.append((row, start + first, start + last))
+    return np.array(runs).reshape(-1, 3)
 
 
 @compiled
-def _median_snr(flux: np.ndarray, ivar: np.ndarray, first: np.ndarray, last: np.ndarray) -> np.ndarray:
-    medians, snr = np.full(len(flux), np.nan), np.empty(MEDIAN_SAMPLES)
+def _sample_errors(strip: Strip, start: np.ndarray, stop: np.ndarray) -> np.ndarray:
+    """Errors of an unresolved line's equivalent width along each run, over the run's first wavelength."""
+    weight, lsf_pixels = strip.weight, strip.lsf_pixels
+    errors = np.full((start.size, LIMIT_SAMPLES), np.nan, np.float32)
+    for run in range(start.size):
+        step = (stop[run] - start[run]) // LIMIT_SAMPLES + 1
+        pixel_width, growth = PIXEL_KMS / C_KMS, np.exp(step * PIXEL_KMS / C_KMS)
+        for sample, pixel in enumerate(range(start[run], stop[run], step)):
+            if weight[pixel] > 0:
+                errors[run, sample] = np.sqrt(2 * np.sqrt(np.pi) * lsf_pixels[pixel // FOLD] / weight[pixel]) * pixel_width
+            pixel_width *= growth
+    return errors
+
+
+@compiled
+def _sample_snr(flux: np.ndarray, ivar: np.ndarray, first: np.ndarray, last: np.ndarray) -> np.ndarray:
+    snr = np.full((len(flux), SNR_SAMPLES), np.nan, np.float32)
     for row in range(len(flux)):
-        samples = 0
-        for pixel in range(first[row], last[row], (last[row] - first[row]) // MEDIAN_SAMPLES + 1):
+        for sample, pixel in enumerate(range(first[row], last[row], (last[row] - first[row]) // SNR_SAMPLES + 1)):
             if usable_ivar(flux[row, pixel], ivar[row, pixel]) > 0:
-                snr[samples] = flux[row, pixel] * np.sqrt(ivar[row, pixel])
-                samples += 1
-        if samples:
-            medians[row] = np.median(snr[:samples])
-    return medians
+                snr[row, sample] = flux[row, pixel] * np.sqrt(ivar[row, pixel])
+    return snr

@@ -1,4 +1,4 @@
-"""From files to chunks of prepared quasars. A file that fails costs only itself."""
+"""From files to chunks of quasars. A file that fails costs only itself."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -10,7 +10,7 @@ import numpy as np
 from qsoscan.catalog.schema import TABLES, Tables, empty_tables, join_tables
 from qsoscan.errors import UnreadableFile
 from qsoscan.networks.layout import Z_QSO_RANGE
-from qsoscan.pipeline.scan import Prepared, Stopwatch, prepare
+from qsoscan.pipeline.scan import Stopwatch
 from qsoscan.readers.formats import open_source
 from qsoscan.readers.inputs import InputFile
 from qsoscan.readers.redshifts import RedshiftTable
@@ -44,7 +44,7 @@ class Feed:
         self.files, self.options, self.timed = files, options, timed
         self.records: list[FileRecord] = []
 
-    def __iter__(self) -> Iterator[Prepared]:
+    def __iter__(self) -> Iterator[list[Spectra]]:
         batches: list[Spectra] = []
         for file in self.files:
             reader = self._read_file(file)
@@ -54,15 +54,11 @@ class Feed:
                 if batch is None:
                     break
                 if sum(map(len, batches)) + len(batch) > CHUNK_SPECTRA:
-                    yield self._prepare(batches)
+                    yield batches
                     batches = []
                 batches.append(batch)
         if batches:
-            yield self._prepare(batches)
-
-    def _prepare(self, batches: list[Spectra]) -> Prepared:
-        with self.timed("resample"):
-            return prepare(batches)
+            yield batches
 
     def _read_file(self, file: InputFile) -> Iterator[Spectra]:
         # The catalog promises UTF-8, which a file's name need not be.

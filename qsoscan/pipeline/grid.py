@@ -10,6 +10,7 @@ from qsoscan.networks.layout import PIXEL_KMS, PIXELS, REST_START, SEARCH_REST_R
 from qsoscan.physics.atomic import C_KMS
 from qsoscan.spectra import Spectra, pixel_edges, usable_ivar
 
+MIN_TAPS = 3
 FIRST_SEARCHED, LAST_SEARCHED = (rest_pixel(wave) for wave in SEARCH_REST_RANGE)
 
 
@@ -71,11 +72,11 @@ def _overlaps(edges: np.ndarray) -> tuple[int, np.ndarray, np.ndarray]:
         while native < edges.size - 2 and edges[native + 1] <= origin + pixel:
             native += 1
         first[pixel] = native
-    shares = np.zeros((np.max(first[1:] - first[:-1]) + 1, count), np.float32)
+    shares = np.zeros((count, max(np.max(first[1:] - first[:-1]) + 1, MIN_TAPS)), np.float32)
     for pixel in range(count):
         for native in range(first[pixel], first[pixel + 1] + 1):
             overlap = min(edges[native + 1], origin + pixel + 1) - max(edges[native], origin + pixel)
-            shares[native - first[pixel], pixel] = max(overlap, 0.0) / (edges[native + 1] - edges[native])
+            shares[pixel, native - first[pixel]] = max(overlap, 0.0) / (edges[native + 1] - edges[native])
     return origin, first, shares
 
 
@@ -90,7 +91,7 @@ def _resample(
     weight: np.ndarray,
     weighted_flux: np.ndarray,
 ) -> None:
-    taps, count = shares.shape
+    count, taps = shares.shape
     native_weight = np.zeros(flux.shape[1] + taps, np.float32)
     native_flux = np.zeros(flux.shape[1] + taps, np.float32)
     for row in range(len(flux)):
@@ -98,16 +99,20 @@ def _resample(
             usable = usable_ivar(flux[row, native], ivar[row, native])
             native_weight[native] = usable
             native_flux[native] = usable * flux[row, native] if usable > 0 else np.float32(0)
-        weight[row] = 0
-        weighted_flux[row] = 0
         offset = origin - shift[row]
-        start, stop = max(-offset, 0), min(PIXELS - offset, count)
-        if start >= stop:
-            continue
-        source = first[start:stop]
-        weight_out, flux_out = weight[row, start + offset :], weighted_flux[row, start + offset :]
-        for tap in range(taps):
-            share, weight_in, flux_in = shares[tap, start:stop], native_weight[tap:], native_flux[tap:]
-            for pixel in range(source.size):
-                weight_out[pixel] += share[pixel] * weight_in[source[pixel]]
-                flux_out[pixel] += share[pixel] * flux_in[source[pixel]]
+        start = min(max(offset, 0), PIXELS)
+        stop = min(max(offset + count, start), PIXELS)
+        weight[row, :start] = weighted_flux[row, :start] = weight[row, stop:] = weighted_flux[row, stop:] = 0
+        source, share = first[start - offset : stop - offset], shares[start - offset : stop - offset]
+        weight_out, flux_out = weight[row, start:stop], weighted_flux[row, start:stop]
+        for pixel in range(stop - start):
+            native = np.uint64(source[pixel])
+            total_weight = total_flux = np.float32(0)
+            for tap in range(MIN_TAPS):  # unrolled; only pixels finer than the grid's need more
+                total_weight += share[pixel, tap] * native_weight[native + np.uint64(tap)]
+                total_flux += share[pixel, tap] * native_flux[native + np.uint64(tap)]
+            weight_out[pixel], flux_out[pixel] = total_weight, total_flux
+        for tap in range(MIN_TAPS, taps):
+            for pixel in range(stop - start):
+                weight_out[pixel] += share[pixel, tap] * native_weight[np.uint64(source[pixel] + tap)]
+                flux_out[pixel] += share[pixel, tap] * native_flux[np.uint64(source[pixel] + tap)]

@@ -12,7 +12,8 @@ from qsoscan.jit import compiled
 from qsoscan.networks import layout
 from qsoscan.networks.layout import FOLD, PIXEL_KMS, REST_START, SCREEN_INPUTS
 from qsoscan.physics.atomic import C_KMS, REST_WAVE, transition_indices
-from qsoscan.pipeline.candidates import SIGMAS_PER_HALF_WIDTH, TROUGH, Candidates, matched_filter, output_at
+from qsoscan.pipeline.candidates import SIGMAS_PER_HALF_WIDTH, TROUGH, Candidates, output_at
+from qsoscan.pipeline.probes import probe, scale_probes
 from qsoscan.pipeline.strip import Strip, compress
 
 SEEDS = transition_indices(*layout.SEED_PARTNERS)
@@ -24,7 +25,11 @@ SEED_COLUMNS = SEEDS.size + len(layout.SEED_INPUTS)
 MAX_INFALL_KMS = 8000.0  # room for infalling gas, and for the error of the quasar's redshift
 MAX_GALACTIC_KMS = 200.0
 # A doubtful candidate is pursued only if its partner shows at least this S/N.
-DOUBTFUL_LOGIT, MIN_PARTNER_SNR = -0.5, 0.4
+DOUBTFUL_LOGIT, MIN_PARTNER_SNR = -0.5, 0.7
+# A faint one is taken only for a transition that is often the strongest of its system.
+FAINT_LOGIT = -2.0
+OFTEN_STRONGEST = np.isin(SEEDS, transition_indices("CIV_1548", "CIV_1550", "MgII_2796", "SiIV_1393", "FeII_2382"))
+MIN_VARIANCE = 0.08
 
 REAL, DECOY = 0, 1
 
@@ -41,7 +46,7 @@ def _offsets() -> np.ndarray:
 
 
 OFFSETS = _offsets()
-DECOY_SEEDS = np.isin(SEEDS, transition_indices("CIV_1548", "CIV_1550", "MgII_2796", "MgII_2803"))
+DECOY_SEEDS = np.flatnonzero(np.isin(SEEDS, transition_indices("CIV_1548", "CIV_1550", "MgII_2796", "MgII_2803")))
 QUASAR_BASE = -C_KMS * np.log(REST_START) / PIXEL_KMS  # of a system at the quasar's redshift, on its own grid
 
 
@@ -60,70 +65,63 @@ class Guesses(NamedTuple):
 def make_guesses(
     strip: Strip, shift: np.ndarray, outputs: np.ndarray, candidates: Candidates, decoys: bool = False
 ) -> Guesses:
-    return Guesses(*_guess(strip, shift, outputs, candidates, 2 if decoys else 1))
+    lsf = strip.lsf_pixels[candidates.centre.astype(np.int64) // FOLD]
+    variance = np.maximum((candidates.half_width / SIGMAS_PER_HALF_WIDTH) ** 2 - lsf**2, MIN_VARIANCE)
+    seed_snr = probe(strip, candidates.row, candidates.centre[:, None], variance[:, None])[0][:, 0]
+
+    # Each column is one seed of one kind.
+    seed = np.concatenate((np.arange(SEEDS.size), DECOY_SEEDS[: DECOY_SEEDS.size * decoys]))
+    kind = (np.arange(seed.size) >= SEEDS.size).astype(np.int64)
+    base = candidates.centre[:, None] - OFFSETS[kind, SEEDS[seed]]
+    infall_kms = (base - (strip.origin[candidates.row, None] + QUASAR_BASE)) * PIXEL_KMS
+    recession_kms = infall_kms + shift[candidates.row, None] * PIXEL_KMS
+    possible = (infall_kms <= MAX_INFALL_KMS) & (recession_kms >= -MAX_GALACTIC_KMS)
+    possible &= ~GALACTIC_ONLY[seed] | (recession_kms <= MAX_GALACTIC_KMS)
+    possible &= OFTEN_STRONGEST[seed] | (candidates.logit[:, None] > FAINT_LOGIT)
+    doubtful = possible & (candidates.logit[:, None] < DOUBTFUL_LOGIT)
+    partners = np.where(doubtful, base + OFFSETS[kind, PARTNERS[seed]], -1.0)
+    partner_snr, _ = probe(strip, candidates.row, partners, np.broadcast_to(variance[:, None], base.shape))
+    chosen = candidate, column = np.nonzero(possible & (~doubtful | (partner_snr >= MIN_PARTNER_SNR)))
+
+    guesses = Guesses(
+        candidates.row[candidate], seed[column], kind[column], base[chosen], variance[candidate], seed_snr[candidate],
+        np.empty((candidate.size, SCREEN_INPUTS), np.float32),
+    )  # fmt: skip
+    centres = guesses.base[:, None] + OFFSETS[:, SCREENED][guesses.kind]
+    snr, sensitivity = probe(strip, guesses.row, centres, np.broadcast_to(guesses.variance[:, None], centres.shape))
+    _describe(guesses, candidates, candidate, outputs, lsf, infall_kms[chosen], recession_kms[chosen], snr, sensitivity)
+    return guesses
 
 
 @compiled
-def probe(strip: Strip, row: int, centre: float, variance: float) -> tuple[float, float]:
-    """`matched_filter` for a line of this intrinsic variance; zeros outside the spectrum's search range."""
-    if not strip.start[row] <= centre < strip.stop[row]:
-        return 0.0, 0.0
-    sigma = np.sqrt(variance + strip.lsf_pixels[int(centre) // FOLD] ** 2)
-    return matched_filter(strip.weight, strip.weighted_depth, centre, sigma)
-
-
-@compiled
-def scale_probe(snr: float, sensitivity: float) -> tuple[float, float]:
-    """A probe's results as network inputs."""
-    return 0.5 * float(compress(snr)), 0.7 * np.sqrt(np.sqrt(sensitivity))
-
-
-@compiled
-def _guess(
-    strip: Strip, shift: np.ndarray, outputs: np.ndarray, candidates: Candidates, kinds: int
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    capacity = candidates.row.size * SEEDS.size * kinds
-    labels, values = np.empty((3, capacity), np.int64), np.empty((3, capacity))
-    inputs = np.empty((capacity, SCREEN_INPUTS), np.float32)
-    count = 0
-    for index in range(candidates.row.size):
-        row, centre, logit = candidates.row[index], candidates.centre[index], candidates.logit[index]
-        lsf = strip.lsf_pixels[int(centre) // FOLD]
-        variance = max((candidates.half_width[index] / SIGMAS_PER_HALF_WIDTH) ** 2 - lsf**2, 0.08)
-        seed_snr, _ = probe(strip, row, centre, variance)
-        for kind in range(kinds):
-            for seed in range(SEEDS.size):
-                base = centre - OFFSETS[kind, SEEDS[seed]]
-                infall_kms = (base - strip.origin[row] - QUASAR_BASE) * PIXEL_KMS
-                recession_kms = infall_kms + shift[row] * PIXEL_KMS
-                if infall_kms > MAX_INFALL_KMS or recession_kms < -MAX_GALACTIC_KMS:
-                    continue
-                if (GALACTIC_ONLY[seed] and recession_kms > MAX_GALACTIC_KMS) or (kind and not DECOY_SEEDS[seed]):
-                    continue
-                if logit < DOUBTFUL_LOGIT:
-                    partner_snr, _ = probe(strip, row, base + OFFSETS[kind, PARTNERS[seed]], variance)
-                    if partner_snr < MIN_PARTNER_SNR:
-                        continue
-                features = inputs[count]
-                features[: SEEDS.size] = 0
-                features[seed] = 1
-                described = (
-                    0.4 * compress(logit),
-                    np.log(candidates.half_width[index] / 2),
-                    lsf - 1.0,
-                    0.3 * max(output_at(outputs, TROUGH, int(centre)) + 5.0, 0.0),
-                    2 * recession_kms / C_KMS - 2,
-                    2 / (1 + (infall_kms / 2500) ** 2) - max(infall_kms, 0.0) / 2000,
-                    2 * infall_kms / C_KMS,
-                    0.5 * compress(seed_snr),
-                )
-                for column, value in enumerate(described):
-                    features[SEEDS.size + column] = value
-                for line in range(SCREENED.size):
-                    found = scale_probe(*probe(strip, row, base + OFFSETS[kind, SCREENED[line]], variance))
-                    features[SEED_COLUMNS + 2 * line], features[SEED_COLUMNS + 2 * line + 1] = found
-                labels[0, count], labels[1, count], labels[2, count] = row, seed, kind
-                values[0, count], values[1, count], values[2, count] = base, variance, seed_snr
-                count += 1
-    row_of, seed_of, kind_of = labels[0, :count], labels[1, :count], labels[2, :count]
-    return row_of, seed_of, kind_of, values[0, :count], values[1, :count], values[2, :count], inputs[:count]
+def _describe(
+    guesses: Guesses,
+    candidates: Candidates,
+    candidate: np.ndarray,
+    outputs: np.ndarray,
+    lsf: np.ndarray,
+    infall_kms: np.ndarray,
+    recession_kms: np.ndarray,
+    snr: np.ndarray,
+    sensitivity: np.ndarray,
+) -> None:
+    inputs = guesses.inputs
+    scaled_snr, scaled_sensitivity = scale_probes(snr, sensitivity)
+    for guess, index in enumerate(candidate):
+        for seed in range(SEEDS.size):
+            inputs[guess, seed] = seed == guesses.seed[guess]
+        described = (  # in the order of SEED_INPUTS
+            0.4 * compress(candidates.logit[index]),
+            np.log(candidates.half_width[index] / 2),
+            lsf[index] - 1.0,
+            0.3 * max(output_at(outputs, TROUGH, int(candidates.centre[index])) + 5.0, 0.0),
+            2 * recession_kms[guess] / C_KMS - 2,
+            2 / (1 + (infall_kms[guess] / 2500) ** 2) - max(infall_kms[guess], 0.0) / 2000,
+            2 * infall_kms[guess] / C_KMS,
+            0.5 * compress(guesses.seed_snr[guess]),
+        )
+        for column in range(len(described)):
+            inputs[guess, SEEDS.size + column] = described[column]
+        for line in range(SCREENED.size):
+            inputs[guess, SEED_COLUMNS + 2 * line] = scaled_snr[guess, line]
+            inputs[guess, SEED_COLUMNS + 2 * line + 1] = scaled_sensitivity[guess, line]

@@ -28,12 +28,12 @@ class Networks:
         return self._infer["lines"](strip.inputs[None, None])[0, 0]
 
     def screen(self, inputs: np.ndarray) -> np.ndarray:
-        return self._infer_padded("screen", inputs, 1024)
+        return self._infer_padded("screen", inputs, 512)
 
     def judge(self, inputs: np.ndarray) -> np.ndarray:
         return self._infer_padded("judge", inputs, 128)
 
     def _infer_padded(self, name: str, inputs: np.ndarray, step: int) -> np.ndarray:
-        padded = np.zeros((max(-(-len(inputs) // step), 1) * step, *inputs.shape[1:]), np.float32)
-        padded[: len(inputs)] = inputs
+        padding = -len(inputs) % step if len(inputs) else step
+        padded = np.concatenate((inputs, np.zeros((padding, *inputs.shape[1:]), np.float32))) if padding else inputs
         return self._infer[name](padded)[: len(inputs)]

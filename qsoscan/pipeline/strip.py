@@ -12,7 +12,7 @@ from qsoscan.pipeline.grid import FIRST_SEARCHED, LAST_SEARCHED, Gridded, unshif
 from qsoscan.spectra import LSF_KNOTS
 
 # Strips come in multiples of this length, so that the network sees few shapes.
-LENGTH_STEP_CELLS = 2048
+LENGTH_STEP_CELLS = 1024
 FIRST_CELL = FIRST_SEARCHED_CELL - 5  # a little context blueward of the search
 CIV_CELL = rest_pixel(1555.0) / FOLD
 FIRST_KNOT_PIXEL = float(unshifted_pixel(LSF_KNOTS)[0])

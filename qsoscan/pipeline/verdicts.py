@@ -70,7 +70,7 @@ def reach_verdicts(
 def _system_members(strip: Strip, outputs: np.ndarray, contenders: Contenders, judged: np.ndarray) -> np.ndarray:
     likely = np.flatnonzero(expit(judged[:, 0]) > MIN_SYSTEM_PROBABILITY)
     line_logit, expected = np.split(judged[likely, 1:], 2, axis=1)
-    centres = contenders.centres()[likely]
+    centres = contenders.centres[likely]
     covered = contenders.sensitivity[likely] > 0
     covered[covered] = strip.weight[centres[covered].astype(np.int64)] > 0
     detected = covered & (expit(line_logit) > MIN_LINE_PROBABILITY)

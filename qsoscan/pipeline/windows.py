@@ -48,30 +48,30 @@ def local_levels(
 
     The continuum was fitted before the lines were known, and sags a little under each. Their flanks do not.
     """
-    absorbed = np.zeros(strip.weight.size, np.bool_)
+    weights, weighted_depths = strip.weight, strip.weighted_depth
+    absorbed = np.zeros(weights.size, np.bool_)
     for line in range(low.size):
         absorbed[int(low[line]) - 1 : int(high[line]) + 2] = True
     level, error, excess = np.empty((3, low.size))
     for line in range(low.size):
-        first, last = int(low[line]), int(high[line]) + 1
-        reach = TROUGH_FLANK_PIXELS if in_trough[line] else FLANK_PIXELS
-        total, depth, variance = MAX_LEVEL_ERROR**-2, 0.0, MAX_LEVEL_ERROR**-2
-        for distance in range(1, reach):
-            taper = 1 - distance / reach
-            for pixel in (first - distance, last - 1 + distance):
-                weight, weighted_depth = strip.weight[pixel], strip.weighted_depth[pixel]
-                suspect = (
-                    output_at(outputs, TROUGH, pixel) > 0
-                    or output_at(outputs, CORE, pixel) > FLANK_MAX_CORE_LOGIT
-                    or weighted_depth**2 > FLANK_CLIP_SIGMA**2 * weight
-                )
-                if not absorbed[pixel] and (in_trough[line] or not suspect):
-                    total += taper * weight
-                    depth += taper * weighted_depth
-                    variance += taper * taper * weight
+        first, last, troughed = int(low[line]), int(high[line]) + 1, in_trough[line]
+        reach = TROUGH_FLANK_PIXELS if troughed else FLANK_PIXELS
+        total, depth, variance, nearby = MAX_LEVEL_ERROR**-2, 0.0, MAX_LEVEL_ERROR**-2, 0.0
+        for pixel in range(first - reach, last + reach):
+            weight, weighted_depth = weights[np.uint64(pixel)], weighted_depths[np.uint64(pixel)]
+            clean = (
+                (output_at(outputs, TROUGH, pixel) <= 0)
+                & (output_at(outputs, CORE, pixel) <= FLANK_MAX_CORE_LOGIT)
+                & (weighted_depth * weighted_depth <= FLANK_CLIP_SIGMA**2 * weight)
+            )
+            used = ~absorbed[np.uint64(pixel)] & (troughed | clean)
+            taper = used * (1 - max(first - pixel, pixel - last + 1) / reach)
+            total += taper * weight
+            depth += taper * weighted_depth
+            variance += taper * taper * weight
+            nearby += weight
         level[line] = max(1 - depth / total, 0.1)
         floor = TROUGH_LEVEL_FLOOR if in_trough[line] else LEVEL_FLOOR
         error[line] = np.hypot(floor, np.sqrt(variance) / total) / level[line]
-        nearby = strip.weight[first - FLANK_PIXELS : last + FLANK_PIXELS]
-        excess[line] = nearby.mean() / (strip.weight[first:last].mean() + 1e-9)
+        excess[line] = nearby / (last - first + 2 * reach) / (weights[first:last].mean() + 1e-9)
     return level, error, excess

@@ -41,7 +41,7 @@ def _examples(networks: Networks, is_judge: bool, rng: np.random.Generator) -> E
         return guesses.inputs, np.column_stack((real, snr[:, SCREENED])).astype(np.float32)
     contenders = make_contenders(strip, outputs, guesses, networks.screen(guesses.inputs))
     seed = SEEDS[guesses.seed[contenders.lead]]
-    real, snr = _truth(mocks, gridded, strip, contenders.row, seed, contenders.centres())
+    real, snr = _truth(mocks, gridded, strip, contenders.row, seed, contenders.centres)
     return contenders.inputs, np.column_stack((real, snr)).astype(np.float32)
 
 

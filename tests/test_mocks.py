@@ -109,3 +109,13 @@ def test_weave_mocks_are_written_with_their_truth_and_never_over_other_files(tmp
     np.testing.assert_array_equal(fitsio.read(tmp_path / "truth.fits", "LINES")["wave"], mocks.lines["wave"])
     with pytest.raises(SetupError, match="not empty"):
         write_archive(tmp_path, STANDARD_TEST, 3, seed=4)
+
+
+def test_weights_say_nothing_of_the_lines_that_the_flux_does_not():
+    mocks = first(Population(median_snr=4.0, snr_scatter_dex=0, outflow_fraction=0, z_range=(2.1, 2.2)))
+    clear = (mocks.spectra.wave > 4500) & (mocks.spectra.wave < 5400)
+    ivar, flux, model = (image[:, clear] for image in (mocks.spectra.ivar, mocks.spectra.flux, mocks.transmission))
+    deep = (model[:, 1:-1] < 0.5) & (ivar[:, 2:] > 0) & (ivar[:, :-2] > 0) & (flux[:, 2:] > 0)
+    # Were the weights made from the noiseless model, they would follow it from pixel to pixel.
+    weight_step = np.log(ivar[:, 2:][deep] / ivar[:, :-2][deep])
+    assert np.corrcoef(weight_step, (model[:, 2:] - model[:, :-2])[deep])[0, 1] > -0.7

@@ -165,3 +165,10 @@ def test_odd_real_files_get_a_cause(real_data):
     assert "FIBERMAP" in feed(real_data / "odd" / "desi-coadd-without-fibermap.fits")[0].message
     assert feed(real_data / "desi/specutils/spectra-sv3-dark-26065.fits")[0].status == b"skipped"
     assert feed(real_data / "sdss/spec-1947-53431-0098.fits")[0].spectra["status"] == b"sky_fiber"
+
+
+def test_a_spec_file_without_its_target_table_needs_a_redshift(archive_copy):
+    path = sorted(archive_copy.glob("sdss/spec-*"))[1]
+    edit(path, lambda hdus: hdus.pop(2))
+    assert feed(path)[0].status == b"no_redshifts"
+    assert feed(path, z=2.0)[0].spectra[["id", "status"]].tolist() == [(b"1000-60000-0002", b"ok")]

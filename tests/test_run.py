@@ -183,3 +183,8 @@ def test_units_keep_the_order_and_shares_are_balanced(sizes, ranks):
     assert sorted(unit.number for share in shares for unit in share) == list(range(len(units)))
     loads = [sum(unit.cost_bytes for unit in share) for share in shares]
     assert max(loads) - min(loads) <= max(unit.cost_bytes for unit in units)
+
+
+def test_inputs_without_any_spectra_are_an_error(archive, tmp_path):
+    result = qsoscan("run", archive / "desi" / "truth.fits", "-o", tmp_path / "c.h5")
+    assert result.returncode == 2 and "known format" in result.stderr and not os.listdir(tmp_path)

@@ -2,7 +2,6 @@
 
 import json
 import logging
-import os
 import shlex
 import shutil
 import sys
@@ -25,6 +24,7 @@ from qsoscan.cluster.work import Job
 from qsoscan.errors import SetupError
 from qsoscan.pipeline.feed import ReadOptions
 from qsoscan.pipeline.networks import load_networks
+from qsoscan.readers.formats import FORMATS
 from qsoscan.readers.inputs import list_inputs
 from qsoscan.readers.redshifts import RedshiftTable
 
@@ -90,14 +90,12 @@ def _plan(settings: Settings, ranks: int) -> tuple[Job, list[Unit]]:
     """Check all that can be checked before the work starts."""
     output = settings.output
     _refuse_existing(settings)
-    files = list_inputs(settings.inputs)
     if output.exists():
-        same_name = [file for file in files if os.path.basename(file.path) == output.name and file.size_bytes]
-        files = [file for file in files if file not in same_name or not output.samefile(file.path)]
         try:
             read_summary(output)
         except SetupError:
             raise SetupError(f"{output} is not a qsoscan catalog, so --overwrite will not replace it") from None
+    files = list_inputs(settings.inputs, leave_out=output)
     table = RedshiftTable(settings.redshifts) if settings.redshifts else None
     networks = load_networks(settings.models)
     try:
@@ -129,9 +127,12 @@ def _finish(settings: Settings, job: Job, units: list[Unit], progress: Progress)
         )
     merged = job.shard_directory / "merged.h5"
     merge_shards([job.shard_path(unit) for unit in units], merged, _provenance(settings, job, progress))
+    summary = read_summary(merged)
+    if set(summary["files"]) == {"skipped"}:
+        raise SetupError(f"none of the {progress.files:,} files holds spectra in a known format: {', '.join(FORMATS)}")
     _refuse_existing(settings)  # another job may have finished meanwhile
     merged.replace(settings.output)
-    return read_summary(settings.output)
+    return summary
 
 
 def _provenance(settings: Settings, job: Job, progress: Progress) -> dict[str, Any]:

@@ -4,6 +4,7 @@ Keras and TensorFlow are imported on first use, because that takes seconds.
 """
 
 import ctypes
+import math
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -14,6 +15,7 @@ import numpy as np
 
 from qsoscan.errors import SetupError
 
+TENSOR_ALIGNMENT = 64  # bytes
 Item = TypeVar("Item")
 Inference = Callable[[np.ndarray], np.ndarray]
 
@@ -94,8 +96,20 @@ def compile_inference(model: Any, xla: bool = False) -> Inference:
     state = [variable.numpy() for variable in model.non_trainable_variables]
     function = tf.function(frozen, jit_compile=xla, autograph=False)
     graph = function.get_concrete_function(tf.TensorSpec(model.input_shape, tf.float32))
-    # asarray, unlike Tensor.numpy, does not copy.
-    return lambda inputs: np.asarray(graph(tf.constant(inputs)))
+
+    def infer(inputs: np.ndarray) -> np.ndarray:
+        shareable = inputs.flags.c_contiguous and inputs.ctypes.data % TENSOR_ALIGNMENT == 0
+        tensor = tf.experimental.dlpack.from_dlpack(inputs.__dlpack__()) if shareable else tf.constant(inputs)
+        return np.asarray(graph(tensor))  # unlike Tensor.numpy, this does not copy
+
+    return infer
+
+
+def input_buffer(*shape: int) -> np.ndarray:
+    """Float32 zeros that a compiled network can read in place."""
+    size = math.prod(shape)
+    spare = np.zeros(size + TENSOR_ALIGNMENT, np.float32)
+    return spare[-spare.ctypes.data % TENSOR_ALIGNMENT // spare.itemsize :][:size].reshape(shape)
 
 
 def prefetch(items: Iterable[Item], ahead: int = 1) -> Iterator[Item]:

@@ -70,7 +70,9 @@ def _merge(
         if count and guesses.row[lead[count - 1]] != guesses.row[guess]:
             first_of_row = count
         transition, kind = SEEDS[guesses.seed[guess]], guesses.kind[guess]
-        half_width = _half_width(strip.lsf_pixels, guesses.base[guess] + OFFSETS[kind, transition], guesses.variance[guess])
+        half_width = _half_width(
+            strip.lsf_pixels, guesses.base[guess] + OFFSETS[kind, transition], guesses.variance[guess]
+        )
         system = first_of_row
         while system < count:
             touching = min(reach[system] + half_width, TOUCHING_PIXELS)
@@ -127,9 +129,7 @@ def _stake_claims(
 
 
 @compiled
-def _describe(
-    strip: Strip, outputs: np.ndarray, contenders: Contenders, snr: np.ndarray, screened: np.ndarray
-) -> None:
+def _describe(strip: Strip, outputs: np.ndarray, contenders: Contenders, snr: np.ndarray, screened: np.ndarray) -> None:
     scaled_snr, scaled_sensitivity = scale_probes(snr, contenders.sensitivity)
     claimant, claim = np.empty((PIXELS, 2), np.int32), np.empty((PIXELS, 2), np.float32)
     for system in range(contenders.row.size):

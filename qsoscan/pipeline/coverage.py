@@ -70,7 +70,9 @@ def _sample_errors(strip: Strip, start: np.ndarray, stop: np.ndarray) -> np.ndar
         pixel_width, growth = PIXEL_KMS / C_KMS, np.exp(step * PIXEL_KMS / C_KMS)
         for sample, pixel in enumerate(range(start[run], stop[run], step)):
             if weight[pixel] > 0:
-                errors[run, sample] = np.sqrt(2 * np.sqrt(np.pi) * lsf_pixels[pixel // FOLD] / weight[pixel]) * pixel_width
+                errors[run, sample] = (
+                    np.sqrt(2 * np.sqrt(np.pi) * lsf_pixels[pixel // FOLD] / weight[pixel]) * pixel_width
+                )
             pixel_width *= growth
     return errors
 

@@ -113,7 +113,7 @@ class Feed:
         tables = empty_tables()
         for name in TABLES.keys() - {"files", "spectra"}:
             found[name]["spectrum"] = key[found[name]["spectrum"]]
-            tables[name] = found[name][found[name]["spectrum"] >= 0]
+            tables[name] = found[name].compress(found[name]["spectrum"] >= 0)
         # Dropped rows leave gaps among the system keys, and those would make keys depend on the units.
         systems = np.unique(tables["absorbers"]["system"])
         for rows in (tables["absorbers"], tables["lines"]):

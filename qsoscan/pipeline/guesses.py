@@ -24,9 +24,10 @@ SEED_COLUMNS = SEEDS.size + len(layout.SEED_INPUTS)
 
 MAX_INFALL_KMS = 8000.0  # room for infalling gas, and for the error of the quasar's redshift
 MAX_GALACTIC_KMS = 200.0
-# A doubtful candidate is pursued only if its partner shows at least this S/N.
-DOUBTFUL_LOGIT, MIN_PARTNER_SNR = -0.5, 0.7
-# A faint one is taken only for a transition that is often the strongest of its system.
+# A guess is pursued only if its partner shows this S/N, unless it takes a clear candidate for C IV or Mg II.
+CLEAR_LOGIT, MIN_PARTNER_SNR = -0.5, 0.7
+COMMONEST = np.isin(SEEDS, transition_indices("CIV_1548", "MgII_2796"))
+# A faint candidate is taken only for a transition that is often the strongest of its system.
 FAINT_LOGIT = -2.0
 OFTEN_STRONGEST = np.isin(SEEDS, transition_indices("CIV_1548", "CIV_1550", "MgII_2796", "SiIV_1393", "FeII_2382"))
 MIN_VARIANCE = 0.08
@@ -78,10 +79,12 @@ def make_guesses(
     possible = (infall_kms <= MAX_INFALL_KMS) & (recession_kms >= -MAX_GALACTIC_KMS)
     possible &= ~GALACTIC_ONLY[seed] | (recession_kms <= MAX_GALACTIC_KMS)
     possible &= OFTEN_STRONGEST[seed] | (candidates.logit[:, None] > FAINT_LOGIT)
-    doubtful = possible & (candidates.logit[:, None] < DOUBTFUL_LOGIT)
-    partners = np.where(doubtful, base + OFFSETS[kind, PARTNERS[seed]], -1.0)
-    partner_snr, _ = probe(strip, candidates.row, partners, np.broadcast_to(variance[:, None], base.shape))
-    chosen = candidate, column = np.nonzero(possible & (~doubtful | (partner_snr >= MIN_PARTNER_SNR)))
+    partners = np.where(possible, base + OFFSETS[kind, PARTNERS[seed]], -1.0)
+    partner_snr, partner_sensitivity = probe(
+        strip, candidates.row, partners, np.broadcast_to(variance[:, None], base.shape)
+    )
+    excused = (candidates.logit[:, None] > CLEAR_LOGIT) & (COMMONEST[seed] | (partner_sensitivity == 0))
+    chosen = candidate, column = np.nonzero(possible & (excused | (partner_snr >= MIN_PARTNER_SNR)))
 
     guesses = Guesses(
         candidates.row[candidate], seed[column], kind[column], base[chosen], variance[candidate], seed_snr[candidate],

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from qsoscan.networks.runtime import Inference, compile_inference
+from qsoscan.networks.runtime import Inference, compile_inference, input_buffer
 from qsoscan.networks.store import StoredNetwork, load_network
 from qsoscan.pipeline.continuum import Cells, Continuum, fit_continuum
 from qsoscan.pipeline.strip import Strip
@@ -28,12 +28,12 @@ class Networks:
         return self._infer["lines"](strip.inputs[None, None])[0, 0]
 
     def screen(self, inputs: np.ndarray) -> np.ndarray:
-        return self._infer_padded("screen", inputs, 512)
+        return self._infer_padded("screen", inputs, 256)
 
     def judge(self, inputs: np.ndarray) -> np.ndarray:
-        return self._infer_padded("judge", inputs, 128)
+        return self._infer_padded("judge", inputs, 64)
 
     def _infer_padded(self, name: str, inputs: np.ndarray, step: int) -> np.ndarray:
-        padding = -len(inputs) % step if len(inputs) else step
-        padded = np.concatenate((inputs, np.zeros((padding, *inputs.shape[1:]), np.float32))) if padding else inputs
+        padded = input_buffer(max(-(-len(inputs) // step), 1) * step, *inputs.shape[1:])
+        padded[: len(inputs)] = inputs
         return self._infer[name](padded)[: len(inputs)]

@@ -27,7 +27,9 @@ def probe(strip: Strip, row: np.ndarray, centre: np.ndarray, variance: np.ndarra
             place = centre[group, line]
             if not start <= place < stop:
                 continue
-            reach = np.float32(REACH_SIGMA) * np.sqrt(np.float32(variance[group, line]) + lsf_pixels[int(place) // FOLD] ** 2)
+            reach = np.float32(REACH_SIGMA) * np.sqrt(
+                np.float32(variance[group, line]) + lsf_pixels[int(place) // FOLD] ** 2
+            )
             step, signal, noise = one / reach, zero, zero
             first = int(place - reach + 0.5)
             nearest = np.float32(first + 0.5 - place) * step

@@ -39,7 +39,7 @@ def make_rows(
 
     listed = features["detected"] & (measured["ew"] > 0)
     reported = _in_reported_ion(members, listed)
-    absorbers = _absorber_rows(gridded, contenders, members[reported], share[reported], measured, flags)
+    absorbers = _absorber_rows(gridded, contenders, members.compress(reported), share[reported], measured, flags)
     absorbers, system_of = _number_systems(absorbers, len(contenders.row))
 
     system = system_of[features["contender"]]
@@ -52,7 +52,7 @@ def make_rows(
     )  # fmt: skip
     z = wave / REST_WAVE[features["transition"]] - 1
     raise_flag(lines["flags"], Flag.ASSOCIATED, (system >= 0) & is_associated(z, gridded.z_qso[row]))
-    return lines[listed], absorbers
+    return lines.compress(listed), absorbers
 
 
 def _ion_key(members: np.ndarray) -> np.ndarray:
@@ -61,8 +61,9 @@ def _ion_key(members: np.ndarray) -> np.ndarray:
 
 def _in_reported_ion(members: np.ndarray, listed: np.ndarray) -> np.ndarray:
     """Whether each member's ion has a detected line that made it into `lines`."""
+    key = _ion_key(members)
     seen = members["named"] & members["detected"] & listed[members["feature"]]
-    return members["named"] & np.isin(_ion_key(members), _ion_key(members[seen]))
+    return members["named"] & np.isin(key, key[seen])
 
 
 def _absorber_rows(
@@ -75,8 +76,8 @@ def _absorber_rows(
 ) -> np.ndarray:
     """One row per ion, with its contender in the `system` column."""
     order = np.lexsort((members["rank"], _ion_key(members)))
-    members, share = members[order], share[order]
-    own, transition = measured[members["feature"]], members["transition"]
+    members, share = members.take(order), share[order]
+    own, transition = measured.take(members["feature"]), members["transition"]
     _, first, ion, count = np.unique(_ion_key(members), return_index=True, return_inverse=True, return_counts=True)
     has_second = count > 1
     second = first + has_second
@@ -125,7 +126,7 @@ def _absorber_rows(
 
 def _number_systems(absorbers: np.ndarray, contenders: int) -> tuple[np.ndarray, np.ndarray]:
     """`absorbers` in order of redshift, systems numbered in that order, and each contender's number or -1."""
-    absorbers = absorbers[np.lexsort((absorbers["ion"], absorbers["z"], absorbers["spectrum"]))]
+    absorbers = absorbers.take(np.lexsort((absorbers["ion"], absorbers["z"], absorbers["spectrum"])))
     contender, first_row = np.unique(absorbers["system"], return_index=True)
     system_of = np.full(contenders + 1, -1)  # the last entry serves unexplained lines
     system_of[contender[np.argsort(first_row)]] = np.arange(contender.size)

@@ -6,6 +6,7 @@ import numpy as np
 
 from qsoscan.jit import compiled
 from qsoscan.networks.layout import CELLS, FOLD, LINE_INPUTS, LINE_REACH_CELLS, LINE_STRIDE_CELLS, PIXEL_KMS, rest_pixel
+from qsoscan.networks.runtime import input_buffer
 from qsoscan.physics.atomic import C_KMS
 from qsoscan.pipeline.continuum import FIRST_SEARCHED_CELL, cubic_weights
 from qsoscan.pipeline.grid import FIRST_SEARCHED, LAST_SEARCHED, Gridded, unshifted_pixel
@@ -18,6 +19,7 @@ CIV_CELL = rest_pixel(1555.0) / FOLD
 FIRST_KNOT_PIXEL = float(unshifted_pixel(LSF_KNOTS)[0])
 PIXELS_PER_KNOT = float(np.log(LSF_KNOTS[1] / LSF_KNOTS[0]) * C_KMS / PIXEL_KMS)
 MAX_PIXEL_SNR = 300.0
+MIN_LSF, MAX_LSF = 0.4, 4.0  # pixels: the range that the networks have seen
 
 
 class Strip(NamedTuple):
@@ -48,7 +50,7 @@ def make_strip(gridded: Gridded, continuum_level: np.ndarray) -> Strip:
     cells = -(-int(ends[-1]) // LENGTH_STEP_CELLS) * LENGTH_STEP_CELLS
     origin = (ends - lengths - first_cell) * FOLD
     strip = Strip(
-        np.zeros((cells, LINE_INPUTS), np.float32),
+        input_buffer(cells, LINE_INPUTS),
         np.zeros(cells * FOLD, np.float32),
         np.zeros(cells * FOLD, np.float32),
         np.ones(cells, np.float32),
@@ -133,7 +135,7 @@ def _fill(
             knot = ((first + cell + 0.5) * FOLD + shift[row] - FIRST_KNOT_PIXEL) / PIXELS_PER_KNOT
             knot = min(max(knot, 0.0), lsf_sigma_kms.shape[1] - 1.001)
             low, high = lsf_sigma_kms[row, int(knot)], lsf_sigma_kms[row, int(knot) + 1]
-            lsf_pixels[at] = (low + (knot - int(knot)) * (high - low)) / PIXEL_KMS
+            lsf_pixels[at] = min(max((low + (knot - int(knot)) * (high - low)) / PIXEL_KMS, MIN_LSF), MAX_LSF)
             inputs[at, 2 * FOLD] = lsf_pixels[at] - 1
             inputs[at, 2 * FOLD + 1] = (first + cell - CIV_CELL) / 300
             inputs[at, 2 * FOLD + 2] = first + cell < CIV_CELL

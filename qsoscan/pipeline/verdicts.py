@@ -1,6 +1,7 @@
 """Multiplet stacking, last step: from the judge's scores to accepted systems and separate features."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.special import expit
@@ -21,14 +22,16 @@ UNEXPLAINED_LOGIT_PENALTY = 1.0
 SAME_FEATURE = 0.8
 
 ANCHORS = np.isin(ION_OF, [IONS.index(ion) for ion in ("CIV", "SiIV", "NV", "AlIII", "MgII", "FeII", "CaII", "NaI")])
-SAME_ION = ION_OF[:, None] == ION_OF
+SAME_ION = (ION_OF[:, None] == ION_OF).astype(np.float32)
 STRENGTH = OSCILLATOR * REST_WAVE
-STRONGER_OF_SAME_ION = (SAME_ION & (STRENGTH[:, None] > STRENGTH)).astype(np.float32)
+STRONGER_OF_SAME_ION = SAME_ION * (STRENGTH[:, None] > STRENGTH)
 
+# Rows are picked with `take` and `compress`, which copy them whole; indexing copies field by field.
 MEMBER = np.dtype(
     [("row", "i8"), ("contender", "i8"), ("transition", "i8"), ("rank", "i8"), ("centre", "f8"), ("half_width", "f8"),
      ("logit", "f8"), ("probability", "f8"), ("expected_snr", "f8"), ("detected", "?"), ("named", "?"),
-     ("in_trough", "?"), ("feature", "i8"), ("leads", "?")]
+     ("in_trough", "?"), ("feature", "i8"), ("leads", "?")],
+    align=True,
 )  # fmt: skip
 
 
@@ -42,9 +45,9 @@ class Verdicts:
 
     members: np.ndarray
 
-    @property
+    @cached_property
     def features(self) -> np.ndarray:
-        return self.members[self.members["leads"]]
+        return self.members.compress(self.members["leads"])
 
 
 def reach_verdicts(
@@ -58,12 +61,12 @@ def reach_verdicts(
     clear = np.bincount(members["contender"], members["detected"] & ~members["in_trough"], systems)
     is_sure = expit(judged[:, 0]) > SURE_PROBABILITY
     stands = (own >= np.where(is_sure, 1, 2)) & (is_sure | (clear >= 1))
-    members = members[stands[members["contender"]]]
+    members = members.compress(stands[members["contender"]])
     detected = np.bincount(members["contender"], members["detected"], systems)
     anchored = np.bincount(members["contender"], members["detected"] & ANCHORS[members["transition"]], systems)
     members["named"] = ((detected >= 2) & (anchored >= 1))[members["contender"]]
-    members = members[members["named"] | members["detected"]]
-    unexplained = _unexplained(outputs, candidates, members[members["detected"]])
+    members = members.compress(members["named"] | members["detected"])
+    unexplained = _unexplained(outputs, candidates, members.compress(members["detected"]))
     return Verdicts(_group(np.concatenate((members, unexplained))))
 
 
@@ -75,7 +78,7 @@ def _system_members(strip: Strip, outputs: np.ndarray, contenders: Contenders, j
     covered[covered] = strip.weight[centres[covered].astype(np.int64)] > 0
     detected = covered & (expit(line_logit) > MIN_LINE_PROBABILITY)
     rank = covered.astype(np.float32) @ STRONGER_OF_SAME_ION
-    system, transition = np.nonzero(detected | (covered & (rank < 2) & (detected @ SAME_ION)))
+    system, transition = np.nonzero(detected | (covered & (rank < 2) & (detected.astype(np.float32) @ SAME_ION > 0)))
 
     contender, centre = likely[system], centres[system, transition]
     variance = contenders.variance[contender, PHASE[transition]] + strip.lsf_pixels[centre.astype(int) // FOLD] ** 2
@@ -95,9 +98,9 @@ def _unexplained(outputs: np.ndarray, candidates: Candidates, explained: np.ndar
     # The clumps of a broad trough are not narrow absorbers.
     kept = (logit > 0) & ~_in_trough(outputs, candidates.centre)
     if explained.size:
-        nearest = explained[
+        nearest = explained.take(
             np.searchsorted((explained["centre"][1:] + explained["centre"][:-1]) / 2, candidates.centre)
-        ]
+        )
         kept &= np.abs(nearest["centre"] - candidates.centre) > np.maximum(nearest["half_width"], candidates.half_width)
     members = np.zeros(kept.sum(), MEMBER)
     members["row"], members["centre"] = candidates.row[kept], candidates.centre[kept]
@@ -114,7 +117,7 @@ def _in_trough(outputs: np.ndarray, centre: np.ndarray) -> np.ndarray:
 
 def _group(members: np.ndarray) -> np.ndarray:
     """`members` in order, with their `feature` and who `leads` it."""
-    members = members[np.argsort(members["centre"], kind="stable")]
+    members = members.take(np.argsort(members["centre"], kind="stable"))
     reach = SAME_FEATURE * (members["half_width"][1:] + members["half_width"][:-1]) / 2
     members["feature"][:1] = 0
     members["feature"][1:] = np.cumsum(np.diff(members["centre"]) > reach)

@@ -65,24 +65,25 @@ class FitsFile:
         if self._is_plain() and size != expected:
             raise UnreadableFile(f"it is truncated or damaged: it has {size:,} bytes, and its HDUs end at {expected:,}")
 
-    def first_row(self, index: int) -> np.void:
-        """The first row of a wide table, with lower-case names. Each layout is described once per process."""
+    def first_row(self, index: int) -> dict[str, Any]:
+        """The first row of a wide table, by lower-case name, with text as bytes; empty if there is no such table.
+
+        Each layout is described once per process, and later rows are taken straight from the file.
+        """
         start = self.hdu(index - 1).get_offsets()["data_end"]
         header = self._header_bytes(start) if self._is_plain() else b""
         layout = b"".join(_TABLE_LAYOUT.findall(header))
-        if layout in _row_types:
-            data = os.pread(self._stream.fileno(), _row_types[layout].itemsize, start + len(header))
-            if len(data) == _row_types[layout].itemsize:
-                return np.frombuffer(data, _row_types[layout])[0]
+        row_type = _row_types.get(layout)
+        data = os.pread(self._stream.fileno(), row_type.itemsize, start + len(header)) if row_type else b""
+        if row_type and len(data) == row_type.itemsize and _has_card(header, b"NAXIS2", 1):
+            return dict(zip(row_type.names or (), np.frombuffer(data, row_type).item(), strict=True))
         if not columns_of(self.hdu(index)):
-            raise UnreadableFile(f"HDU {index} is missing or not a table: the file may be truncated")
+            return {}
         row = self.hdu(index).read(rows=[0], lower=True)
-        stored = np.dtype(
-            [(name, f"S{kind[2:]}" if "U" in kind else kind, *shape) for name, kind, *shape in row.dtype.descr]
-        )
-        if layout and re.search(rb"NAXIS1  = +%d\b" % stored.itemsize, header):
-            _row_types[layout] = stored
-        return row.astype(stored)[0]
+        row_type = np.dtype([(name, kind.replace("U", "S"), *shape) for name, kind, *shape in row.dtype.descr])
+        if _has_card(header, b"NAXIS1", row_type.itemsize):
+            _row_types[layout] = row_type
+        return dict(zip(row_type.names or (), row.astype(row_type).item(), strict=True))
 
     def _is_plain(self) -> bool:
         return os.pread(self._stream.fileno(), 6, 0) == b"SIMPLE"
@@ -94,6 +95,10 @@ class FitsFile:
             if block.find(b"END" + b" " * 77) % 80 == 0:
                 break
         return b"".join(blocks)
+
+
+def _has_card(header: bytes, keyword: bytes, value: int) -> bool:
+    return re.search(rb"%s *= +%d\b" % (keyword, value), header) is not None
 
 
 def is_fits(path: Path) -> bool:

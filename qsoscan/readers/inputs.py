@@ -14,7 +14,7 @@ class InputFile(NamedTuple):
     named_by_user: bool  # and not merely met in a directory
 
 
-def list_inputs(arguments: Sequence[str]) -> list[InputFile]:
+def list_inputs(arguments: Sequence[str], leave_out: Path | None = None) -> list[InputFile]:
     """Sorted by path. A file reached by several paths is listed once; a missing one is listed too."""
     named: list[str] = []
     for argument in arguments:
@@ -31,6 +31,8 @@ def list_inputs(arguments: Sequence[str]) -> list[InputFile]:
         found = _walk(str(Path(name)), real, visited) if os.path.isdir(name) else [(str(Path(name)), real)]
         for path, identity in found:
             files.setdefault(identity, InputFile(path, _size(path), identity == real))
+    if leave_out:
+        files.pop(os.path.realpath(leave_out), None)
     if not files:
         raise SetupError(f"no files were found in {', '.join(arguments)}")
     return sorted(files.values())

@@ -12,12 +12,12 @@ import numpy as np
 from qsoscan.errors import SetupError
 from qsoscan.physics.atomic import C_KMS
 from qsoscan.readers.fits import columns_of, is_fits, open_fits, read_columns
+from qsoscan.readers.sdss import KEY_COLUMNS as SDSS_COLUMNS
 from qsoscan.readers.sdss import sdss_key
 from qsoscan.readers.source import Source
 
 # In order of preference. DR12Q has only Z_VI.
 Z_COLUMNS = ("z", "z_qso", "zqso", "redshift", "z_vi")
-SDSS_COLUMNS = ("plate", "mjd", "fiberid")
 KEYS = (("targetid",), SDSS_COLUMNS, ("file",))
 USED_COLUMNS = (*Z_COLUMNS, *(name for key in KEYS for name in key))
 WANTED = "a redshift column (Z, Z_QSO, REDSHIFT or Z_VI), and TARGETID, or PLATE, MJD and FIBERID, or FILE"
@@ -39,7 +39,7 @@ class Lookup:
 
     def find(self, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         row = np.searchsorted(self.keys, keys).clip(max=self.keys.size - 1)
-        listed = self.keys[row] == keys
+        listed = (self.keys[row] == keys) & (keys != -1)
         status = np.select([~listed, self.ambiguous[row]], [b"not_quasar", b"ambiguous_redshift"], b"ok")
         return np.where(status == b"ok", self.z[row], np.nan), status.astype(object)
 

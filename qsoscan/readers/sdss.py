@@ -1,13 +1,13 @@
 """SDSS, BOSS and eBOSS: `spec` files, lite and full, and the older `spSpec`."""
 
-from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from qsoscan.errors import UnreadableFile
 from qsoscan.physics.atomic import C_KMS
 from qsoscan.readers.fits import FitsFile, columns_of, read_columns
-from qsoscan.readers.source import Source, check_pixel_count, checked_wavelengths, lsf_sigma_kms
+from qsoscan.readers.source import NoRedshifts, Read, Source, check_pixel_count, checked_wavelengths, lsf_sigma_kms
 from qsoscan.spectra import LSF_KNOTS, Spectra
 
 # FULLREJECT, NOSKY, NODATA, COMBINEREJ, BADSKYCHI and REDMONSTER. BRIGHTSKY pixels are sound, and many.
@@ -16,6 +16,7 @@ SKY_WARNING, UNPLUGGED_WARNING = 1 << 0, 1 << 7
 PIXEL_KMS = C_KMS * np.log(10) * 1e-4
 NOMINAL_RESOLVING_POWER = 1900.0
 JOINS = ((5800.0, 6150.0),)
+KEY_COLUMNS = ("plate", "mjd", "fiberid")
 SPSPEC_QUASAR_CLASSES = (3, 4)
 
 
@@ -33,18 +34,17 @@ def open_spec(fits: FitsFile, resolving_power: float | None) -> Source:
     if "ivar" not in columns_of(pixels):
         raise UnreadableFile("its pixel table has no IVAR column")
     target = fits.first_row(2)
-    needed = ("plate", "mjd", "fiberid", "plug_ra", "plug_dec", "z", "class", "zwarning")
-    if missing := [name.upper() for name in needed if name not in (target.dtype.names or ())]:
-        raise UnreadableFile(f"HDU 2 has no {', '.join(missing)}")
-    status = b"ok" if target["class"].strip() == b"QSO" else b"not_quasar"
+    if not target:
+        fits.check_whole()
+    if not target.keys() >= set(KEY_COLUMNS):
+        target = _from_header(fits.hdu(0).read_header(), plate="PLATEID", mjd="MJD", fiberid="FIBERID") | target
+    warning = target.get("zwarning", 0)
+    status = b"ok" if target.get("class", b"QSO").strip() == b"QSO" else b"not_quasar"
 
     def read(rows: np.ndarray, z_qso: np.ndarray) -> Spectra:
         return _to_batch(read_columns(pixels, "flux", "loglam", "ivar", "and_mask", "wdisp"), z_qso, resolving_power)
 
-    return _single_source(
-        (target["plate"], target["mjd"], target["fiberid"]), target["plug_ra"], target["plug_dec"], target["z"],
-        b"sky_fiber" if target["zwarning"] & SKY_WARNING else status, target["zwarning"] & UNPLUGGED_WARNING, read,
-    )  # fmt: skip
+    return _source(fits, target, b"sky_fiber" if warning & SKY_WARNING else status, warning & UNPLUGGED_WARNING, read)
 
 
 def is_spspec(fits: FitsFile) -> bool:
@@ -55,37 +55,38 @@ def is_spspec(fits: FitsFile) -> bool:
 def open_spspec(fits: FitsFile, resolving_power: float | None) -> Source:
     header = fits.hdu(0).read_header()
     check_pixel_count(int(np.prod(fits.hdu(0).get_dims())))
+    target = _from_header(
+        header, plate="PLATEID", mjd="MJD", fiberid="FIBERID", plug_ra="RAOBJ", plug_dec="DECOBJ", z="Z"
+    )
     status = b"ok" if header["SPEC_CLN"] in SPSPEC_QUASAR_CLASSES else b"not_quasar"
 
     def read(rows: np.ndarray, z_qso: np.ndarray) -> Spectra:
         flux, _, error = fits.hdu(0).read()[:3]
         extra = read_columns(fits.hdu(6), "andmask", "dispersion")
-        columns = {
-            "flux": flux, "ivar": np.divide(1, error**2, where=error > 0, out=np.zeros_like(error)),
-            "loglam": header["COEFF0"] + header["COEFF1"] * np.arange(flux.size),
-            **{{"andmask": "and_mask", "dispersion": "wdisp"}[name]: values for name, values in extra.items()},
-        }  # fmt: skip
+        columns = {{"andmask": "and_mask", "dispersion": "wdisp"}[name]: values for name, values in extra.items()}
+        columns["flux"], columns["ivar"] = flux, np.where(error > 0, error, np.inf) ** -2
+        columns["loglam"] = header["COEFF0"] + header["COEFF1"] * np.arange(flux.size)
         return _to_batch(columns, z_qso, resolving_power)
 
-    return _single_source(
-        (header["PLATEID"], header["MJD"], header["FIBERID"]), header["RAOBJ"], header["DECOBJ"], header["Z"],
-        b"sky_fiber" if header.get("OBJTYPE", "").strip() == "SKY" else status, False, read,
-    )  # fmt: skip
+    return _source(fits, target, b"sky_fiber" if header.get("OBJTYPE", "").strip() == "SKY" else status, False, read)
 
 
-def _single_source(
-    plate_mjd_fiber: tuple[int, int, int],
-    ra: float,
-    dec: float,
-    z: float,
-    status: bytes,
-    unplugged: bool,
-    read: Callable[[np.ndarray, np.ndarray], Spectra],
-) -> Source:
-    return Source(
-        "SDSS", [b"%04d-%05d-%04d" % plate_mjd_fiber], sdss_key(*np.array(plate_mjd_fiber)[:, None]), np.array([ra]),
-        np.array([dec]), np.array([unplugged], bool), lambda: (np.array([z], float), np.array([status], object)), read,
-    )  # fmt: skip
+def _from_header(header: Any, **keywords: str) -> dict[str, Any]:
+    return {name: header[keyword] for name, keyword in keywords.items() if keyword in header}
+
+
+def _source(fits: FitsFile, target: dict[str, Any], status: bytes, unplugged: bool, read: Read) -> Source:
+    def classify() -> tuple[np.ndarray, np.ndarray]:
+        if "z" not in target:
+            raise NoRedshifts("it holds no redshift; give --redshifts or --z")
+        return np.array([target["z"]], float), np.array([status], object)
+
+    name, targetid = fits.path.name.encode(errors="backslashreplace"), np.array([-1])
+    if target.keys() >= set(KEY_COLUMNS):
+        key = tuple(target[column] for column in KEY_COLUMNS)
+        name, targetid = b"%04d-%05d-%04d" % key, sdss_key(*np.array(key)[:, None])
+    ra, dec = (np.array([target.get(column, np.nan)]) for column in ("plug_ra", "plug_dec"))
+    return Source("SDSS", [name], targetid, ra, dec, np.array([unplugged], bool), classify, read)
 
 
 def _to_batch(columns: dict[str, np.ndarray], z_qso: np.ndarray, resolving_power: float | None) -> Spectra:

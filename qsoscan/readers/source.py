@@ -10,6 +10,7 @@ from qsoscan.physics.atomic import C_KMS, FWHM_PER_SIGMA
 from qsoscan.spectra import Spectra
 
 MAX_PIXELS = 2_000_000
+Read = Callable[[np.ndarray, np.ndarray], Spectra]  # from ascending rows, and their redshifts
 
 
 @dataclass(frozen=True)
@@ -24,8 +25,7 @@ class Source:
     bad_fiber: np.ndarray
     # The survey's own redshifts and statuses (`ok` for a quasar). Raises NoRedshifts if there are none.
     classify: Callable[[], tuple[np.ndarray, np.ndarray]]
-    # Ascending rows, and their redshifts, to a batch.
-    read: Callable[[np.ndarray, np.ndarray], Spectra]
+    read: Read
 
 
 class NoRedshifts(Exception):

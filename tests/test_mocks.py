@@ -7,6 +7,8 @@ from astropy.table import Table
 
 from qsoscan.errors import SetupError
 from qsoscan.mocks import hydrogen, metals
+from qsoscan.mocks.instruments import INSTRUMENTS
+from qsoscan.mocks.noise import observe
 from qsoscan.mocks.sightlines import STANDARD_TEST, Population, Stream, mock_batches
 from qsoscan.mocks.writers import write_archive
 from qsoscan.physics.atomic import ION_OF, IONS, TRANSITIONS
@@ -111,11 +113,13 @@ def test_weave_mocks_are_written_with_their_truth_and_never_over_other_files(tmp
         write_archive(tmp_path, STANDARD_TEST, 3, seed=4)
 
 
-def test_weights_say_nothing_of_the_lines_that_the_flux_does_not():
-    mocks = first(Population(median_snr=4.0, snr_scatter_dex=0, outflow_fraction=0, z_range=(2.1, 2.2)))
-    clear = (mocks.spectra.wave > 4500) & (mocks.spectra.wave < 5400)
-    ivar, flux, model = (image[:, clear] for image in (mocks.spectra.ivar, mocks.spectra.flux, mocks.transmission))
-    deep = (model[:, 1:-1] < 0.5) & (ivar[:, 2:] > 0) & (ivar[:, :-2] > 0) & (flux[:, 2:] > 0)
-    # Were the weights made from the noiseless model, they would follow it from pixel to pixel.
-    weight_step = np.log(ivar[:, 2:][deep] / ivar[:, :-2][deep])
-    assert np.corrcoef(weight_step, (model[:, 2:] - model[:, :-2])[deep])[0, 1] > -0.7
+def test_a_pixels_weight_does_not_give_away_its_noiseless_flux():
+    instrument = INSTRUMENTS["weave"]
+    continuum = np.ones((8, instrument.wave.size), "f4")
+    absorbed = continuum.copy()
+    absorbed[:, 5001] = 0
+    clear, with_line = (
+        observe(np.random.default_rng(0), instrument, continuum, model, np.full(8, 20.0))[1]
+        for model in (continuum, absorbed)
+    )
+    assert with_line[:, 5001] == pytest.approx(clear[:, 5001], rel=1e-3)

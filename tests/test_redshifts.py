@@ -60,6 +60,7 @@ def test_rows_that_disagree_are_not_guessed_between(table):
         ("targetid,z\n", "no rows"),
         ("targetid,z\n1,high\n", "line 2 has the redshift 'high'"),
         ("targetid,z\n1,2,5\n", "line 2 has 3 fields"),
+        ("targetid;z\n39,633,559;2\n", "not a plain whole number"),
         ("targetid,z\n3.96336E+16,2\n", "lost digits"),
     ],
 )

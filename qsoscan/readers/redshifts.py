@@ -134,6 +134,10 @@ def _whole_numbers(name: str, values: np.ndarray) -> np.ndarray:
         values = np.where(values == "", "-1", values)  # a table may key each row in its own way
         if np.char.isdecimal(np.char.lstrip(values, "+-")).all():
             return values.astype(np.int64)
+        if odd := next(
+            (cell for cell in values.tolist() if not re.fullmatch(r"[+-]?\d+(\.\d*)?([eE][+-]?\d+)?", cell)), None
+        ):
+            raise ValueError(f"{name} {odd!r} is not a plain whole number")
     numbers = values.astype(np.float64)
     exact = (np.abs(numbers) < (2**24 if values.dtype == np.float32 else 2**53)) & (numbers == np.rint(numbers))
     if not exact.all():

@@ -6,16 +6,13 @@ import platform
 import resource
 import statistics
 import tempfile
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
+from qsoscan.analysis.network_rates import fastest_paper_steps, lean_steps, rate, serial_rate
 from qsoscan.catalog.shards import merge_shards, write_shard
 from qsoscan.catalog.summary import read_summary
 from qsoscan.cluster.plan import plan_units
@@ -24,17 +21,11 @@ from qsoscan.errors import SetupError
 from qsoscan.mocks.sightlines import STANDARD_WORKLOAD
 from qsoscan.mocks.writers import write_archive
 from qsoscan.networks import runtime
-from qsoscan.networks.layout import PAPER_REST_WAVE
-from qsoscan.networks.store import build_model
 from qsoscan.pipeline.feed import ReadOptions
 from qsoscan.pipeline.networks import Networks, load_networks
 from qsoscan.pipeline.scan import Stopwatch
 from qsoscan.readers.inputs import list_inputs
 from qsoscan.readers.redshifts import RedshiftTable
-
-PAPER_BATCH_SIZES = {"lines": (1, 2, 4, 8, 32), "continuum": (32, 128, 512)}
-GPU_BATCH_SIZES = (32, 128, 512)
-TRIAL_SECONDS = 0.3
 
 
 def bench(
@@ -70,13 +61,18 @@ def bench(
             raise SetupError(f"no quasar could be searched in {', '.join(inputs)}")
         run_once(stages := Stopwatch())
         peak_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-        paper = {name: _fastest_paper_setting(name, placement.device != "cpu") for name in PAPER_BATCH_SIZES}
+        on_gpu = placement.device != "cpu"
+        paper = fastest_paper_steps(on_gpu)
+        # Reading on one core starves a GPU, so there the networks are also timed alone.
+        alone = (
+            {"lean networks alone, spectra per second": serial_rate(lean_steps(networks, run_once))} if on_gpu else {}
+        )
         # In turns, so that a change in the machine's load falls on both.
         ours, theirs = [], []
         for _ in range(rounds):
-            ours.append(_rate(run_once, 0))
-            theirs.append(1 / sum(1 / _rate(step, 3 * TRIAL_SECONDS) for _, step in paper.values()))
-    rate, paper_rate = statistics.median(ours), statistics.median(theirs)
+            ours.append(rate(run_once, 0))
+            theirs.append(serial_rate(step for _, step in paper.values()))
+    our_rate, paper_rate = statistics.median(ours), statistics.median(theirs)
     return {
         "set-up": {"cpu": _cpu_name(), **vars(placement), "quasars": searched}
         | {f"paper {name}": setting for name, (setting, _) in paper.items()},
@@ -85,9 +81,10 @@ def bench(
             for stage, seconds in stages.seconds.items()
         },
         "result": {
-            "end to end, spectra per second": rate,
+            "end to end, spectra per second": our_rate,
             "paper networks alone, spectra per second": paper_rate,
-            "ratio": rate / paper_rate,
+            "ratio": our_rate / paper_rate,
+            **alone,
             "peak memory, MB": peak_mb,
         },
     }
@@ -105,31 +102,6 @@ def _files_to_catalog(
     with writing("write and merge"):
         merge_shards(shards, scratch / "catalog.h5", {})
     return read_summary(scratch / "catalog.h5")["spectra"].get("ok", 0)
-
-
-def _fastest_paper_setting(network: str, on_gpu: bool) -> tuple[str, Callable[[], int]]:
-    """The best batch size and compiler for one of the paper's networks. Its speed does not depend on its weights."""
-    model = build_model(network, "paper", {})
-    steps: dict[str, Callable[[], int]] = {}
-    for xla in (False, True):
-        infer = runtime.compile_inference(model, xla)
-        for size in GPU_BATCH_SIZES if on_gpu else PAPER_BATCH_SIZES[network]:
-            shape = (size, PAPER_REST_WAVE.size, *model.input_shape[2:])
-            flux = np.random.default_rng(0).standard_normal(shape, np.float32)
-            step = steps[f"batch {size}{', XLA' * xla}"] = partial(_count_outputs, infer, flux)
-            step()  # compiles
-    return max(steps.items(), key=lambda item: _rate(item[1], TRIAL_SECONDS))
-
-
-def _count_outputs(infer: runtime.Inference, flux: np.ndarray) -> int:
-    return len(infer(flux))
-
-
-def _rate(step: Callable[[], int], min_seconds: float) -> float:
-    started, done = time.perf_counter(), 0
-    while not done or time.perf_counter() - started < min_seconds:
-        done += step()
-    return done / (time.perf_counter() - started)
 
 
 def _cpu_name() -> str:

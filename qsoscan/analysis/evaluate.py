@@ -24,12 +24,13 @@ def evaluate(
     seed: int,
     pcas: Path | None,
     limit: bool,
+    precision: str,
     models: Path | None,
 ) -> dict[str, Any]:
     if not inputs and (redshifts or published):
         raise SetupError("--redshifts and --published describe real spectra, but no INPUT was given")
     stored = load_networks(models)
-    runtime.place(threads=available_cores())
+    runtime.place(precision=precision, threads=available_cores())
     networks = Networks(stored)
     if inputs:
         return score_real_spectra(networks, inputs, redshifts, published, seed)

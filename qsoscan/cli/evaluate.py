@@ -20,6 +20,7 @@ from qsoscan.cli import options
     help="Also fit continua drawn from qso_pca_1200_3100.fits and suzuki2005_tab3.txt in this directory.",
 )  # fmt: skip
 @click.option("--limit", is_flag=True, help="Also give the AFFE that noise alone allows a linear fit.")
+@options.precision
 @options.models
 @options.as_json
 def evaluate(as_json: bool, **settings: Any) -> None:

@@ -14,6 +14,10 @@ from qsoscan.cli import options
 @options.seed
 @click.option("--patience", type=click.IntRange(1), default=8, help="Stop after this many checks (of 20) with no gain.")
 @click.option("--start-from", type=options.EXISTING_DIRECTORY, help="Begin with this directory's weights.")
+@click.option(
+    "--set", "hyperparameters", type=(str, click.IntRange(1)), multiple=True, metavar="NAME SIZE",
+    help="A size for a new network in place of its default, such as `--set filters 48`.",
+)  # fmt: skip
 @click.option("--overwrite", is_flag=True, help="Replace a finished network of the same name.")
 def train(directory: Path, **settings: Any) -> None:
     """Train NETWORK on mocks made on the fly.

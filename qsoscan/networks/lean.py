@@ -79,14 +79,14 @@ def build_continuum(filters: int = 32, deep_filters: int = 48, latent: int = 96)
     return keras.Model(cells, layers.Reshape((layout.CELLS, -1), dtype="float32")(outputs))
 
 
-def build_lines(filters: int = 32, deep_filters: int = 32) -> keras.Model:
-    """A U-Net of three levels, over any whole number of LINE_STRIDE_CELLS."""
+def build_lines(filters: int = 32, deep_filters: int = 32, fine_layers: int = 3) -> keras.Model:
+    """A U-Net of three levels, over any whole number of LINE_STRIDE_CELLS. The finest level costs the most."""
     cells = keras.Input((1, None, layout.LINE_INPUTS))
-    fine = _refine(Convolution(filters, 3)(cells))
+    fine = _refine(Convolution(filters, 3)(cells), fine_layers // 2)
     middle = _refine(_down(fine, deep_filters, 2))
     coarse = _refine(_down(middle, deep_filters, 4), 2)
     middle = _refine(middle + _up(coarse, deep_filters, 4))
-    fine = _refine(fine + _up(middle, filters, 2), 2)
+    fine = _refine(fine + _up(middle, filters, 2), fine_layers - fine_layers // 2)
     return keras.Model(cells, _head(fine, layout.FOLD * len(layout.LINE_OUTPUTS)))
 
 

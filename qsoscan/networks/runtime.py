@@ -9,6 +9,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -61,8 +62,10 @@ def _keep_freed_memory() -> None:
 def place(device: str = "auto", precision: str = "auto", local_rank: int = 0, threads: int = 1) -> Placement:
     """Bind this process. Call it before any network is built: TensorFlow cannot rebind afterwards."""
     _keep_freed_memory()
+    if device == "cpu":
+        os.environ["JAX_PLATFORMS"] = "cpu"
     keras = _import_keras_quietly()
-    if keras.backend.backend() == "tensorflow":
+    if _on_tensorflow():
         import tensorflow as tf
 
         gpus = tf.config.list_physical_devices("GPU")
@@ -80,22 +83,43 @@ def place(device: str = "auto", precision: str = "auto", local_rank: int = 0, th
     return Placement("cpu" if gpu is None else f"gpu:{gpu}", policy, threads)
 
 
-def compile_inference(model: Any, xla: bool = False) -> Inference:
-    """`model` as a function of numpy arrays."""
+def _on_tensorflow() -> bool:
+    """The other choice is JAX, for GPU machines that lack TensorFlow."""
     import keras
 
-    if keras.backend.backend() != "tensorflow":
-        return model.predict_on_batch
+    return keras.backend.backend() == "tensorflow"
+
+
+def xla_choices() -> tuple[bool, ...]:
+    return (False, True) if _on_tensorflow() else (True,)
+
+
+def compile_graph(model: Any, xla: bool = False) -> Callable[[Any], Any]:
+    """`model` as a function of tensors on the device."""
+    weights = [variable.numpy() for variable in model.trainable_variables]
+    state = [variable.numpy() for variable in model.non_trainable_variables]
+    if not _on_tensorflow():
+        import jax
+
+        return partial(
+            jax.jit(lambda stored, inputs: model.stateless_call(stored, state, inputs)[0]), jax.device_put(weights)
+        )
     import tensorflow as tf
 
     def frozen(inputs: Any) -> Any:
         # With constants for weights, TensorFlow lays out each kernel once instead of at every call.
         return model.stateless_call([tf.constant(values) for values in weights], state, inputs)[0]
 
-    weights = [variable.numpy() for variable in model.trainable_variables]
-    state = [variable.numpy() for variable in model.non_trainable_variables]
     function = tf.function(frozen, jit_compile=xla, autograph=False)
-    graph = function.get_concrete_function(tf.TensorSpec(model.input_shape, tf.float32))
+    return function.get_concrete_function(tf.TensorSpec(model.input_shape, tf.float32))
+
+
+def compile_inference(model: Any, xla: bool = False) -> Inference:
+    """`model` as a function of numpy arrays."""
+    graph = compile_graph(model, xla)
+    if not _on_tensorflow():
+        return lambda inputs: np.asarray(graph(inputs))
+    import tensorflow as tf
 
     def infer(inputs: np.ndarray) -> np.ndarray:
         shareable = inputs.flags.c_contiguous and inputs.ctypes.data % TENSOR_ALIGNMENT == 0
@@ -103,6 +127,18 @@ def compile_inference(model: Any, xla: bool = False) -> Inference:
         return np.asarray(graph(tensor))  # unlike Tensor.numpy, this does not copy
 
     return infer
+
+
+def stage_on_device(graph: Callable[[Any], Any], inputs: np.ndarray) -> Callable[[], Any]:
+    """A call of `graph` that copies neither inputs nor outputs, and waits for the result: for timing a network."""
+    from keras import ops
+
+    tensor = ops.convert_to_tensor(inputs)
+    if not _on_tensorflow():
+        return lambda: graph(tensor).block_until_ready()
+    import tensorflow as tf
+
+    return lambda: (graph(tensor), tf.test.experimental.sync_devices() if "GPU" in tensor.device else None)
 
 
 def input_buffer(*shape: int) -> np.ndarray:
@@ -114,6 +150,9 @@ def input_buffer(*shape: int) -> np.ndarray:
 
 def prefetch(items: Iterable[Item], ahead: int = 1) -> Iterator[Item]:
     """`items`, made on a `tf.data` thread while the caller works on earlier ones."""
+    if not _on_tensorflow():
+        yield from items
+        return
     import tensorflow as tf
 
     # Only a token passes through TensorFlow, which would copy arrays and wrap exceptions.

@@ -1,6 +1,7 @@
 """Networks on disk: NAME.npz holds the weights, and NAME.json the card that describes them."""
 
 import hashlib
+import inspect
 import io
 import json
 import zipfile
@@ -40,7 +41,15 @@ def file_stem(network: str, architecture: str) -> str:
 
 def build_model(network: str, architecture: str, hyperparameters: dict[str, Any]) -> Any:
     """A Keras model with fresh weights."""
-    return getattr(import_module(f"qsoscan.networks.{architecture}"), f"build_{network}")(**hyperparameters)
+    return _builder(network, architecture)(**hyperparameters)
+
+
+def default_hyperparameters(network: str, architecture: str) -> dict[str, Any]:
+    return {name: one.default for name, one in inspect.signature(_builder(network, architecture)).parameters.items()}
+
+
+def _builder(network: str, architecture: str) -> Any:
+    return getattr(import_module(f"qsoscan.networks.{architecture}"), f"build_{network}")
 
 
 def _layout(network: str, architecture: str) -> dict[str, Any]:

@@ -19,13 +19,17 @@ def load_networks(directory: Path | None, names: tuple[str, ...] = NETWORKS) -> 
 
 class Networks:
     def __init__(self, stored: Mapping[str, StoredNetwork]) -> None:
-        self._infer: dict[str, Inference] = {name: compile_inference(one.build()) for name, one in stored.items()}
+        self.stored = stored
+        self.infer: dict[str, Inference] = {name: compile_inference(one.build()) for name, one in stored.items()}
+
+    def __reduce__(self) -> tuple[type, tuple[Mapping[str, StoredNetwork]]]:
+        return Networks, (self.stored,)
 
     def continuum(self, cells: Cells) -> Continuum:
         return fit_continuum(cells, self._infer_padded("continuum", cells.network_inputs(), 8))
 
     def lines(self, strip: Strip) -> np.ndarray:
-        return self._infer["lines"](strip.inputs[None, None])[0, 0]
+        return self.infer["lines"](strip.inputs[None, None])[0, 0]
 
     def screen(self, inputs: np.ndarray) -> np.ndarray:
         return self._infer_padded("screen", inputs, 256)
@@ -36,4 +40,4 @@ class Networks:
     def _infer_padded(self, name: str, inputs: np.ndarray, step: int) -> np.ndarray:
         padded = input_buffer(max(-(-len(inputs) // step), 1) * step, *inputs.shape[1:])
         padded[: len(inputs)] = inputs
-        return self._infer[name](padded)[: len(inputs)]
+        return self.infer[name](padded)[: len(inputs)]

@@ -9,7 +9,8 @@ from keras import ops
 from qsoscan.pipeline.continuum import FIRST_SEARCHED_CELL, sample_cells, to_cells
 from qsoscan.pipeline.grid import to_grid
 from qsoscan.training import mixture
-from qsoscan.training.recipe import Examples, Recipe, cross_entropy
+from qsoscan.training.recipe import Recipe, cross_entropy
+from qsoscan.training.supply import Examples
 
 WRONG_REDSHIFT_FRACTION = 0.06
 FOREST_WEIGHT = 0.15

@@ -16,7 +16,8 @@ from qsoscan.pipeline.grid import Gridded, to_grid, unshifted_pixel
 from qsoscan.pipeline.networks import Networks, load_networks
 from qsoscan.pipeline.strip import Strip, make_strip
 from qsoscan.training import mixture
-from qsoscan.training.recipe import Examples, Recipe, cross_entropy
+from qsoscan.training.recipe import Recipe, cross_entropy
+from qsoscan.training.supply import Examples
 
 CROP_CELLS = 256
 # Users may bring their own continuum, so the network must also be at home with a perfect one.

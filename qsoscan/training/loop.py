@@ -5,6 +5,7 @@ import logging
 import time
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +16,9 @@ from qsoscan import __version__
 from qsoscan.errors import SetupError
 from qsoscan.files import atomic_path
 from qsoscan.mocks.sightlines import BATCH_SIZE, Stream
-from qsoscan.networks.store import StoredNetwork, build_model, file_stem, save_network
-from qsoscan.training.recipe import Examples, Recipe
+from qsoscan.networks.store import StoredNetwork, build_model, default_hyperparameters, file_stem, save_network
+from qsoscan.training.recipe import Recipe
+from qsoscan.training.supply import Examples, Seed, Supply, open_supply
 
 log = logging.getLogger(__name__)
 
@@ -42,43 +44,54 @@ def train(
     The best weights and their card are kept in `directory`. An interrupted run goes on from its checkpoint.
     """
     keras.utils.set_random_seed(seed)
-    hyperparameters = start.card["hyperparameters"] if start else recipe.hyperparameters
+    # The card names every one, so that the network still opens when the defaults change.
+    hyperparameters = default_hyperparameters(recipe.network, recipe.architecture)
+    hyperparameters |= start.card["hyperparameters"] if start else recipe.hyperparameters
     model = start.build() if start else build_model(recipe.network, recipe.architecture, hyperparameters)
     model.compile(optimizer=_make_optimizer(recipe), loss=recipe.loss)
     model.optimizer.build(model.trainable_variables)
     settings = {
         "mocks": recipe.mocks, "optimizer": recipe.optimizer, "learning_rate": recipe.learning_rate,
         "batch_size": recipe.batch_size, "minutes": minutes, "seed": seed,
-        "started_from": start.card["recipe"] if start else None,
+        "backend": keras.backend.backend(), "started_from": start.card["recipe"] if start else None,
     }  # fmt: skip
     checkpoint = Checkpoint(directory / file_stem(recipe.network, recipe.architecture), settings)
     progress = checkpoint.restore(model)
-    validation = _validation_examples(recipe)
-    batches = _training_batches(recipe, np.random.default_rng([Stream.TRAINING, seed, progress.checks]), progress)
-
-    seconds_per_check = 60 * minutes / CHECKS
-    while progress.checks < CHECKS and progress.checks - progress.best_check < patience:
-        started, share = time.monotonic(), 0.0
-        while share < 1:
-            done = (progress.checks + share) / CHECKS
-            rate = recipe.learning_rate * min(0.02 + done / WARM_UP, 1, (1 - done) / COOL_DOWN)
-            model.optimizer.learning_rate.assign(rate)
-            model.train_on_batch(*next(batches))
-            progress.steps += 1
-            share = (time.monotonic() - started) / seconds_per_check
-        loss = float(model.evaluate(*validation, batch_size=recipe.batch_size, verbose=0))
-        progress.checks += 1
-        log.info("check %d/%d: %d steps, validation loss %.5g", progress.checks, CHECKS, progress.steps, loss)
-        if loss < progress.best_loss:
-            progress.best_loss, progress.best_check = loss, progress.checks
-            effort = {"steps": progress.steps, "mock_spectra": progress.mock_spectra}
-            save_network(
-                directory, model, recipe.network, recipe.architecture, hyperparameters=hyperparameters,
-                recipe={**settings, **effort, "qsoscan": __version__}, scores={"validation_loss": loss},
+    with open_supply(recipe.make_examples, recipe.workers) as supply:
+        validation = _validation_examples(recipe, supply)
+        batches = _training_batches(recipe, supply, (Stream.TRAINING, seed, progress.checks), progress)
+        model.optimizer.learning_rate.assign(0.0)
+        model.train_on_batch(*next(batches))  # compiles, before the schedule's clock starts
+        while progress.checks < CHECKS and progress.checks - progress.best_check < patience:
+            _train_until_check(model, recipe.learning_rate, batches, progress, 60 * minutes / CHECKS)
+            loss = float(model.evaluate(*validation, batch_size=recipe.batch_size, verbose=0))
+            log.info(
+                "check %d/%d: %d steps on %d mocks, validation loss %.5g",
+                progress.checks, CHECKS, progress.steps, progress.mock_spectra, loss,
             )  # fmt: skip
-        checkpoint.save(model, progress)
+            if loss < progress.best_loss:
+                progress.best_loss, progress.best_check = loss, progress.checks
+                effort = {"steps": progress.steps, "mock_spectra": progress.mock_spectra}
+                save_network(
+                    directory, model, recipe.network, recipe.architecture, hyperparameters=hyperparameters,
+                    recipe={**settings, **effort, "qsoscan": __version__}, scores={"validation_loss": loss},
+                )  # fmt: skip
+            checkpoint.save(model, progress)
     checkpoint.remove()
     return progress.best_loss
+
+
+def _train_until_check(
+    model: Any, peak_rate: float, batches: Iterator[Examples], progress: Progress, seconds: float
+) -> None:
+    started, share = time.monotonic(), 0.0
+    while share < 1:
+        done = (progress.checks + share) / CHECKS
+        model.optimizer.learning_rate.assign(peak_rate * min(0.02 + done / WARM_UP, 1, (1 - done) / COOL_DOWN))
+        model.train_on_batch(*next(batches))
+        progress.steps += 1
+        share = (time.monotonic() - started) / seconds
+    progress.checks += 1
 
 
 def _make_optimizer(recipe: Recipe) -> Any:
@@ -87,20 +100,21 @@ def _make_optimizer(recipe: Recipe) -> Any:
     return keras.optimizers.Adam(global_clipnorm=1.0)
 
 
-def _validation_examples(recipe: Recipe) -> Examples:
-    rng = np.random.default_rng([Stream.VALIDATION, 0])
-    inputs, targets = zip(*(recipe.make_examples(rng) for _ in range(recipe.validation_batches)), strict=True)
+def _validation_examples(recipe: Recipe, supply: Supply) -> Examples:
+    seeds = [(Stream.VALIDATION, 0, batch) for batch in range(recipe.validation_batches)]
+    inputs, targets = zip(*supply(seeds), strict=True)
     return np.concatenate(inputs), np.concatenate(targets)
 
 
-def _training_batches(recipe: Recipe, rng: np.random.Generator, progress: Progress) -> Iterator[Examples]:
+def _training_batches(recipe: Recipe, supply: Supply, seed: Seed, progress: Progress) -> Iterator[Examples]:
     """Random batches from a pool in which fresh examples keep replacing the oldest."""
+    rng, fresh_examples = np.random.default_rng(seed), supply((*seed, batch) for batch in count(1))
     pool: list[np.ndarray] = []
     made = used = 0
     while True:
         # The head start keeps the first examples from being used over and over.
         while made < used / recipe.uses_per_example + min(used + 4 * recipe.batch_size, recipe.pool_size / 4):
-            fresh = recipe.make_examples(rng)
+            fresh = next(fresh_examples)
             pool = pool or [np.empty((recipe.pool_size, *part.shape[1:]), part.dtype) for part in fresh]
             slots = (made + np.arange(len(fresh[0]))) % recipe.pool_size
             pool[0][slots], pool[1][slots] = fresh

@@ -9,7 +9,8 @@ from keras import ops
 from qsoscan.analysis.reference import continuum_inputs, to_paper_grid
 from qsoscan.mocks.sightlines import BATCH_SIZE, MIN_LINE_SNR, STANDARD_TEST, draw_mocks
 from qsoscan.networks.layout import PAPER_REST_WAVE
-from qsoscan.training.recipe import Examples, Recipe, cross_entropy
+from qsoscan.training.recipe import Recipe, cross_entropy
+from qsoscan.training.supply import Examples
 
 MOCKS = "the standard WEAVE-like population"
 # The U-Net is blind to position, so crops teach it the same as whole spectra, in many more steps.

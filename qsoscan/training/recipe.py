@@ -4,12 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
 from keras import ops
 
-# Inputs and targets, with one example along the first axis.
-Examples = tuple[np.ndarray, np.ndarray]
-ExampleMaker = Callable[[np.random.Generator], Examples]
+from qsoscan.training.supply import ExampleMaker
 
 
 @dataclass(frozen=True)
@@ -26,6 +23,7 @@ class Recipe:
     pool_size: int
     validation_batches: int  # of mocks
     hyperparameters: dict[str, Any] = field(default_factory=dict)
+    workers: int = 0  # processes that make the examples; with none, the training process does
 
 
 def cross_entropy(label: Any, logit: Any) -> Any:

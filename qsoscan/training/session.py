@@ -1,15 +1,20 @@
 """From a request to train a network to a running loop."""
 
-import os
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
+from qsoscan.cluster.local import available_cores
 from qsoscan.errors import SetupError
 from qsoscan.networks import runtime
 from qsoscan.networks.layout import LAYOUTS
-from qsoscan.networks.store import file_stem, load_network
+from qsoscan.networks.store import default_hyperparameters, file_stem, load_network
 from qsoscan.training import continuum, lines, paper, systems
 from qsoscan.training.loop import train
 from qsoscan.training.recipe import Recipe
+
+# On a GPU a step of these small networks costs the same at this many times the batch, and mocks are the scarce part.
+GPU_BATCH_FACTOR, GPU_REUSE_FACTOR = 6, 3
 
 
 def start_session(network: str, architecture: str, directory: Path) -> Recipe:
@@ -17,7 +22,17 @@ def start_session(network: str, architecture: str, directory: Path) -> Recipe:
     if (network, architecture) not in LAYOUTS:
         raise SetupError(f"the {network} network has no `{architecture}` architecture")
     directory.mkdir(parents=True, exist_ok=True)
-    runtime.place(precision="float32", threads=len(os.sched_getaffinity(0)))
+    placement = runtime.place(precision="float32", threads=available_cores())
+    recipe = _recipe(network, architecture, directory)
+    if placement.device == "cpu":
+        return recipe
+    return replace(
+        recipe, workers=available_cores() - 1, batch_size=GPU_BATCH_FACTOR * recipe.batch_size,
+        uses_per_example=GPU_REUSE_FACTOR * recipe.uses_per_example,
+    )  # fmt: skip
+
+
+def _recipe(network: str, architecture: str, directory: Path) -> Recipe:
     if architecture == "paper":
         return paper.lines_recipe() if network == "lines" else paper.continuum_recipe()
     if network == "continuum":
@@ -33,11 +48,18 @@ def train_network(
     seed: int,
     patience: int,
     start_from: Path | None,
+    hyperparameters: Sequence[tuple[str, int]],
     overwrite: bool,
 ) -> float:
+    if start_from and hyperparameters:
+        raise SetupError("--set shapes a new network, so it cannot go with --start-from")
     stem = directory / file_stem(network, architecture)
     if stem.with_suffix(".json").exists() and not (overwrite or stem.with_suffix(".checkpoint").exists()):
         raise SetupError(f"{directory} already holds a trained {stem.name}; give --overwrite to replace it")
     recipe = start_session(network, architecture, directory)
+    sizes = {name: size for name, size in default_hyperparameters(network, architecture).items() if type(size) is int}
+    if unknown := dict(hyperparameters).keys() - sizes.keys():
+        raise SetupError(f"{stem.name} has no size {min(unknown)!r}; it has {', '.join(sizes) or 'none'}")
+    recipe = replace(recipe, hyperparameters=dict(hyperparameters))
     start = load_network(start_from, network, architecture) if start_from else None
     return train(recipe, directory, minutes, seed, patience, start)

@@ -18,7 +18,8 @@ from qsoscan.pipeline.networks import NETWORKS, Networks, load_networks
 from qsoscan.pipeline.strip import Strip
 from qsoscan.training import mixture
 from qsoscan.training.lines import normalised_mocks
-from qsoscan.training.recipe import Examples, Recipe, cross_entropy
+from qsoscan.training.recipe import Recipe, cross_entropy
+from qsoscan.training.supply import Examples
 
 
 def recipe(network: str, directory: Path) -> Recipe:

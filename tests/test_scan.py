@@ -180,6 +180,15 @@ def test_bad_spectra_cost_only_themselves(networks):
     assert_same_rows(tables["lines"][tables["lines"]["spectrum"] == 7][columns], alone["lines"][columns])
 
 
+@pytest.mark.parametrize(("good_pixels", "status"), [(0, b"no_good_pixels"), (20, b"no_coverage")])
+def test_a_bad_spectrum_alone_gets_its_status(networks, good_pixels, status):
+    spectra = observe(0 * FINE_WAVE)
+    spectra.ivar[:, good_pixels:] = 0
+    tables = search(networks, spectra)
+    assert tables["spectra"]["status"].tolist() == [status]
+    assert tables["lines"].size == tables["coverage"].size == 0
+
+
 def test_flux_units_do_not_matter(networks):
     spectra = observe(optical_depth(2.4, CIV=14.3))
     scaled = replace(spectra, flux=spectra.flux * 4096, ivar=spectra.ivar / 4096**2)

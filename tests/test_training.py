@@ -7,12 +7,13 @@ import pytest
 from conftest import qsoscan
 from keras import ops
 
-from qsoscan.errors import SetupError
+from qsoscan.errors import SetupError, WorkerFailure
 from qsoscan.networks import layout
 from qsoscan.networks.runtime import compile_inference, prefetch
 from qsoscan.networks.store import SHIPPED, build_model, load_network
 from qsoscan.training import continuum, lines, loop, paper, systems
 from qsoscan.training.recipe import Recipe
+from qsoscan.training.supply import open_supply
 
 
 def toy_recipe(make_examples=None):
@@ -47,6 +48,15 @@ def test_the_loop_learns_resumes_and_writes_a_card(tmp_path, monkeypatch):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["screen-lean.json", "screen-lean.npz"]
     card = load_network(tmp_path, "screen").card
     assert (card["scores"]["validation_loss"], card["recipe"]["seed"]) == (loss, 1)
+
+
+def test_workers_supply_the_same_examples_and_their_failure_ends_the_run():
+    make_examples, seeds = lines.recipe(SHIPPED).make_examples, [(1, 1), (1, 2), (1, 3)]
+    with open_supply(make_examples, workers=0) as supply:
+        expected = sorted(inputs.sum() for inputs, _ in supply(seeds))
+    with pytest.raises(WorkerFailure), open_supply(make_examples, workers=2) as supply:
+        assert sorted(inputs.sum() for inputs, _ in supply(seeds)) == pytest.approx(expected, rel=1e-4)
+        next(supply([(-1,)]))
 
 
 def test_the_loop_stops_early_without_gain(tmp_path, monkeypatch):

@@ -17,6 +17,7 @@ from qsoscan.spectra import Spectra
 DOUBLETS = {"CIV": "CIV_1548", "MgII": "MgII_2796"}
 EW_RANGE_REST = (0.08, 2.5)
 MATCH_KMS = 300.0
+LEVEL_PIXELS = 9
 COPIES = 16  # of one spectrum at a time, each with a doublet of its own
 OUTCOME = np.dtype([("ion", "U4"), ("significance", "f8"), ("found", "?"), ("ew_ratio", "f8"), ("ew_pull", "f8")])
 
@@ -27,6 +28,7 @@ def inject_doublets(
     """OUTCOME rows for one spectrum, given its fitted continuum. Doublets go anywhere in the search range."""
     good = (spectrum.ivar[0] > 0) & np.isfinite(spectrum.flux[0])
     stretch, wave = 1 + spectrum.z_qso[0], spectrum.wave
+    level = _flux_left_to_absorb(np.where(good, spectrum.flux[0], 0), np.where(good, spectrum.ivar[0], 0), continuum[0])
     outcomes = [np.zeros(0, OUTCOME)]
     for ion, transition in DOUBLETS.items():
         first = TRANSITIONS.index(transition)
@@ -53,7 +55,7 @@ def inject_doublets(
 
         outcome = np.zeros(true.size, OUTCOME)
         outcome["ion"], outcome["ew_ratio"], outcome["ew_pull"] = ion, np.nan, np.nan
-        signal = (1 - transmission) * continuum
+        signal = (1 - transmission) * level
         outcome["significance"] = np.sqrt((signal**2 * np.where(good, spectrum.ivar[0], 0)).sum(axis=1))[true["row"]]
         near = np.abs(absorbers["z"] - true["z"][:, None]) * C_KMS < MATCH_KMS * (1 + true["z"][:, None])
         injected, found = np.nonzero(near & (absorbers["spectrum"] == true["row"][:, None]))
@@ -64,6 +66,13 @@ def inject_doublets(
         outcome["ew_pull"][injected] = (measured["ew_rest"] - true["ew_rest"][injected]) / measured["ew_rest_err"]
         outcomes.append(outcome)
     return np.concatenate(outcomes)
+
+
+def _flux_left_to_absorb(flux: np.ndarray, ivar: np.ndarray, continuum: np.ndarray) -> np.ndarray:
+    """The continuum, except where the spectrum already lies clearly below it, as in a trough."""
+    weight, weighted_flux = (np.convolve(values, np.ones(LEVEL_PIXELS), "same") for values in (ivar, ivar * flux))
+    upper_limit = (weighted_flux + 2 * np.sqrt(weight)) / np.where(weight > 0, weight, np.nan)
+    return np.fmin(continuum, upper_limit).clip(0)
 
 
 def score_injections(outcomes: np.ndarray) -> dict[str, Any]:

@@ -20,7 +20,7 @@ SNR_SAMPLES, LIMIT_SAMPLES = 512, 96
 
 def find_coverage(gridded: Gridded, strip: Strip) -> tuple[np.ndarray, np.ndarray]:
     """Rows of `coverage`, and whether each spectrum has enough good pixels to be searched."""
-    row, start, stop = _good_runs(strip).T.copy()
+    row, start, stop = np.array(_good_runs(strip), np.int64).reshape(-1, 3).T.copy()
     searchable = np.bincount(row, stop - start, len(gridded)) >= MIN_COVERED_PIXELS
     origin = strip.origin[row]
     rows = TABLES["coverage"].rows(
@@ -41,7 +41,7 @@ def median_snr(gridded: Gridded) -> np.ndarray:
 
 
 @compiled
-def _good_runs(strip: Strip) -> np.ndarray:
+def _good_runs(strip: Strip) -> list[tuple[int, int, int]]:
     """The row, start and stop of each run of pixels with no long gap."""
     runs = []
     for row in range(strip.start.size):
@@ -57,7 +57,7 @@ def _good_runs(strip: Strip) -> np.ndarray:
                 last = pixel + 1
         if first >= 0:
             runs.append((row, start + first, start + last))
-    return np.array(runs).reshape(-1, 3)
+    return runs
 
 
 @compiled

@@ -79,7 +79,7 @@ def build_continuum(filters: int = 32, deep_filters: int = 48, latent: int = 96)
     return keras.Model(cells, layers.Reshape((layout.CELLS, -1), dtype="float32")(outputs))
 
 
-def build_lines(filters: int = 32, deep_filters: int = 32, fine_layers: int = 3) -> keras.Model:
+def build_lines(filters: int = 32, deep_filters: int = 32, fine_layers: int = 1) -> keras.Model:
     """A U-Net of three levels, over any whole number of LINE_STRIDE_CELLS. The finest level costs the most."""
     cells = keras.Input((1, None, layout.LINE_INPUTS))
     fine = _refine(Convolution(filters, 3)(cells), fine_layers // 2)

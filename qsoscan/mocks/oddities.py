@@ -4,16 +4,18 @@ import numpy as np
 
 from qsoscan.jit import compiled
 from qsoscan.mocks.fields import log_uniform, smooth_noise
-from qsoscan.mocks.metals import Phases, draw_bare_lines
+from qsoscan.mocks.metals import Phases, draw_bare_lines, draw_metals, imprint
 from qsoscan.mocks.noise import mask_runs
+from qsoscan.mocks.outflows import imprint_outflows
 from qsoscan.networks.layout import SEARCH_REST_RANGE
 from qsoscan.physics.atomic import C_KMS, REST_WAVE, TRANSITIONS
 
-# Per sightline. Mg I stands in, at any wavelength, for the many weak species that the mocks leave out.
-BARE_LINES = {"CIV_1548": 0.3, "MgII_2796": 0.35, "MgI_2852": 0.25}
-BARE_EW_RANGE_REST = (0.08, 3.0)
+# Number per sightline, and range of rest equivalent width.
+# Mg I stands in, at any wavelength, for the many weak species that the mocks leave out.
+BARE_LINES = {"CIV_1548": (0.7, 0.15, 3.2), "MgII_2796": (0.8, 0.2, 3.6), "MgI_2852": (0.5, 0.03, 1.2)}
 EMISSION_FEATURES_PER_SPECTRUM = 0.7
 PARTIAL_COVERAGE_FRACTION = 0.25
+INVERTED_PER_BATCH, INVERTED_OUTFLOW_FRACTION = 3, 0.35
 
 
 def draw_redshift_blunders(rng: np.random.Generator, count: int) -> np.ndarray:
@@ -24,13 +26,13 @@ def draw_redshift_blunders(rng: np.random.Generator, count: int) -> np.ndarray:
 def draw_bare_systems(rng: np.random.Generator, z_qso: np.ndarray, wave: np.ndarray, first_system: int) -> list[Phases]:
     """Doublets with none of their usual companions and a wider range of profiles, and lines with no partner."""
     phases = []
-    for transition, mean in BARE_LINES.items():
+    for transition, (mean, *ew_range_rest) in BARE_LINES.items():
         row = np.repeat(np.arange(z_qso.size), rng.poisson(mean, z_qso.size))
         rest_wave = REST_WAVE[TRANSITIONS.index(transition)]
         low = np.maximum(SEARCH_REST_RANGE[0] * (1 + z_qso[row]), wave[0])
         high = np.minimum(rest_wave * (1 + z_qso[row]), wave[-1])
         z = (low * (high / low) ** rng.random(row.size) / rest_wave - 1)[low < high]
-        ew_rest = log_uniform(rng, *BARE_EW_RANGE_REST, z.size) * (0.4 if transition == "MgI_2852" else 1)
+        ew_rest = log_uniform(rng, *ew_range_rest, z.size)
         bare = draw_bare_lines(rng, row[low < high], z, ew_rest, transition)
         bare.b_kms[:] *= rng.uniform(1, 2.2, (z.size, 1)) ** (ew_rest[:, None] < 1)
         bare.velocity_kms[:] *= rng.lognormal(0, 0.25, (z.size, 1))
@@ -38,6 +40,21 @@ def draw_bare_systems(rng: np.random.Generator, z_qso: np.ndarray, wave: np.ndar
         first_system += z.size
         phases.append(bare)
     return phases
+
+
+def draw_inverted_absorbers(
+    rng: np.random.Generator, wave: np.ndarray, z_qso: np.ndarray, lsf_sigma_kms: np.ndarray
+) -> np.ndarray:
+    """Excess flux over the continuum, shaped like a second set of absorbers, in the first few spectra.
+
+    It teaches the continuum not to climb onto clustered emission, which would turn the gaps into lines.
+    The spectra keep their true absorbers, so that it is no sign of there being nothing to find.
+    """
+    transmission, z_qso = np.ones_like(lsf_sigma_kms), z_qso[:INVERTED_PER_BATCH]
+    imprint_outflows(rng, transmission[: z_qso.size], wave, z_qso, z_qso, INVERTED_OUTFLOW_FRACTION)
+    for phase in draw_metals(rng, z_qso)[1]:
+        imprint(phase, transmission, wave, lsf_sigma_kms)
+    return 1 - transmission
 
 
 def lose_coverage(rng: np.random.Generator, ivar: np.ndarray) -> None:

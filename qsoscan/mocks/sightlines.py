@@ -93,6 +93,8 @@ def draw_mocks(rng: np.random.Generator, population: Population, count: int) -> 
     lines = np.concatenate([metals.imprint(phase, transmission, wave, lsf_sigma_kms) for phase in phases])
     lines = lines[np.lexsort((lines["wave"], lines["row"]))]
 
+    if population.with_oddities:
+        transmission *= 1 + oddities.draw_inverted_absorbers(rng, wave, z_true, lsf_sigma_kms)
     snr = population.median_snr * 10 ** rng.normal(0, population.snr_scatter_dex, count)
     flux, ivar = noise.observe(rng, instrument, continuum, continuum * transmission, snr)
     if population.with_oddities:

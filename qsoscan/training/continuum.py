@@ -29,7 +29,7 @@ def _examples(rng: np.random.Generator) -> Examples:
     cells = to_cells(gridded)
     level = sample_cells(gridded, mocks.continuum) / cells.scale[:, None]
     absorbed = to_cells(to_grid([replace(mocks.spectra, flux=1 - mocks.transmission)]))
-    depth = absorbed.flux * absorbed.scale[:, None]
+    depth = np.abs(absorbed.flux) * absorbed.scale[:, None]
     cell_snr = level * np.sqrt(cells.weight)
 
     seen = cells.weight > 0

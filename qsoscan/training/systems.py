@@ -27,8 +27,8 @@ def recipe(network: str, directory: Path) -> Recipe:
     is_judge = network == "judge"
     return Recipe(
         network, "lean", mixture.DESCRIPTION, partial(_examples, networks, is_judge), partial(_loss, is_judge),
-        "Muon", learning_rate=2e-3 if is_judge else 3e-3, batch_size=1024 if is_judge else 4096,
-        uses_per_example=8, pool_size=600_000, validation_batches=120,
+        "Muon", learning_rate=1.5e-3 if is_judge else 3e-3, batch_size=2048 if is_judge else 4096,
+        uses_per_example=6, pool_size=900_000, validation_batches=120,
     )  # fmt: skip
 
 

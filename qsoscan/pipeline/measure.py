@@ -3,11 +3,12 @@
 import numpy as np
 
 from qsoscan.jit import compiled
-from qsoscan.networks.layout import PIXEL_KMS
+from qsoscan.networks.layout import CELLS, FOLD, PIXEL_KMS
 from qsoscan.physics.atomic import C_KMS
 from qsoscan.pipeline.candidates import SIGMAS_PER_HALF_WIDTH
 from qsoscan.pipeline.continuum import continuum_at
 from qsoscan.pipeline.grid import Gridded, unshifted_pixel
+from qsoscan.pipeline.overlaps import overlap_losses
 from qsoscan.pipeline.strip import Strip
 from qsoscan.pipeline.windows import choose_windows, local_levels
 from qsoscan.spectra import pixel_edges, usable_ivar
@@ -15,11 +16,14 @@ from qsoscan.spectra import pixel_edges, usable_ivar
 # Below this S/N a centroid is noisier than the networks' estimate of the centre, and gives way to it.
 CENTROID_SNR = 8.0
 MIN_TRANSMISSION = 0.05
+# On an emission line the continuum errs by this share of its departure from a chord this many cells to either side.
+BEND_ERROR, BEND_CELLS = 0.2, 4
 
 # Positions are on the spectrum's grid, and widths and integrals in km/s.
 MEASUREMENT = np.dtype(
     [("low", "f8"), ("high", "f8"), ("centre", "f8"), ("ew", "f8"), ("ew_err", "f8"), ("continuum_err", "f8"),
-     ("tau", "f8"), ("tau_err", "f8"), ("masked_share", "f8"), ("excess_variance", "f8"), ("cut", "?")]
+     ("tau", "f8"), ("tau_err", "f8"), ("masked_share", "f8"), ("excess_variance", "f8"), ("missing", "f8"),
+     ("crossing", "f8"), ("cut", "?")]
 )  # fmt: skip
 
 
@@ -45,8 +49,15 @@ def measure_features(
     trust = np.maximum(ew, 0) ** 2 / (ew**2 + (CENTROID_SNR * ew_err) ** 2)
     measured["centre"] = centre + trust * (centroid.clip(low, high) - centre)
     measured["low"], measured["high"], measured["ew"], measured["ew_err"] = low, high, ew, ew_err
+    fractional_err = np.hypot(fractional_err, BEND_ERROR * _bend(level, row, centre))
     measured["continuum_err"] = fractional_err * np.maximum((high - low) * PIXEL_KMS - ew, 0)
+    measured["missing"], measured["crossing"] = overlap_losses(features, ew, high + strip.origin[row])
     return measured
+
+
+def _bend(level: np.ndarray, row: np.ndarray, centre: np.ndarray) -> np.ndarray:
+    cell = (centre // FOLD).astype(np.int64).clip(BEND_CELLS, CELLS - 1 - BEND_CELLS)
+    return (level[row, cell - BEND_CELLS] + level[row, cell + BEND_CELLS]) / (2 * level[row, cell]) - 1
 
 
 def observed_ew(ew_kms: np.ndarray, wave: np.ndarray) -> np.ndarray:

@@ -17,11 +17,13 @@ NAMES = np.array([*TRANSITIONS, ""], "S")  # -1 has no name
 ION_NAMES = np.array(IONS, "S")
 # A line is a blend when others are expected to make this much of its feature.
 MIN_BLEND_SHARE = 0.12
-SHARE_ERROR = 0.7  # times share * (1 - share) of the feature
-WINDOW_ERROR = 0.03  # of the equivalent width: outlying clouds may fall outside the window
-CENTRE_FLOOR_KMS = 4.0
+# The terms of the error budgets are fitted to validation mocks.
+SHARE_ERROR = 0.9  # times share * (1 - share) of the feature
+WINDOW_ERROR = 0.04  # of the equivalent width: outlying clouds may fall outside the window
+CROSSING_ERROR = 2.0  # times what crosses a window's edges, as real profiles are not Gaussian
+CENTRE_FLOOR_KMS, CENTRE_ERROR_PER_WIDTH = 3.0, 0.18
 # A typical cloud has a central optical depth of one at this equivalent width, whatever the resolution shows.
-SATURATION_KMS = 25.0
+SATURATION_KMS = 22.0
 MIN_COLUMN_SNR = 4.0
 
 
@@ -83,19 +85,23 @@ def _absorber_rows(
     second = first + has_second
     row, contender = members["row"][first], members["contender"][first]
 
-    ew_kms = share * own["ew"]
-    sharing_err = SHARE_ERROR * share * (1 - share) * own["ew"]
-    ew_err_kms = np.sqrt(own["ew_err"] ** 2 + own["continuum_err"] ** 2 + sharing_err**2 + (WINDOW_ERROR * ew_kms) ** 2)
+    ew_kms = share * (own["ew"] + own["missing"])
+    blending_err = np.hypot(SHARE_ERROR * share * (1 - share) * own["ew"], CROSSING_ERROR * own["crossing"])
+    ew_err_kms = np.sqrt(
+        own["ew_err"] ** 2 + own["continuum_err"] ** 2 + blending_err**2 + (WINDOW_ERROR * ew_kms) ** 2
+    )
     ew_rest, ew_rest_err = (observed_ew(width, REST_WAVE[transition]) for width in (ew_kms, ew_err_kms))
 
     # Each line's centre counts by its precision; a shared feature's centre says nothing about either line.
     base = own["centre"] - OFFSETS[contenders.kind[members["contender"]], transition]
     sigma_kms = members["half_width"] / SIGMAS_PER_HALF_WIDTH * PIXEL_KMS
-    precision = (np.maximum(ew_kms / ew_err_kms, 0.5) * share**4 / (1.2 * sigma_kms)) ** 2
+    precision = (np.maximum(ew_kms / ew_err_kms, 0.5) * share**4 / sigma_kms) ** 2
     total_precision = np.bincount(ion, precision)
     mean_base = np.bincount(ion, precision * base) / total_precision
     z = gridded.observed_wave(row, mean_base + OFFSETS[REAL, transition[first]]) / REST_WAVE[transition[first]] - 1
-    z_err_kms = np.hypot(np.minimum(total_precision**-0.5, sigma_kms[first]), CENTRE_FLOOR_KMS)
+    sigma_v = np.sqrt(contenders.variance[contender, PHASE[transition[first]]]) * PIXEL_KMS
+    noise_kms = np.minimum(total_precision**-0.5, sigma_kms[first])
+    z_err_kms = np.sqrt(noise_kms**2 + (CENTRE_ERROR_PER_WIDTH * sigma_v) ** 2 + CENTRE_FLOOR_KMS**2)
 
     # The weakest line that is well measured is the least saturated.
     trusted = (ew_kms > MIN_COLUMN_SNR * ew_err_kms) & (share > 1 - MIN_BLEND_SHARE)
@@ -115,11 +121,11 @@ def _absorber_rows(
         transition2=NAMES[np.where(has_second, transition[second], -1)],
         ew2_rest=np.where(has_second, ew_rest[second], np.nan),
         ew2_rest_err=np.where(has_second, ew_rest_err[second], np.nan),
-        sigma_v=np.sqrt(contenders.variance[contender, PHASE[transition[first]]]) * PIXEL_KMS,
+        sigma_v=sigma_v,
         log_n=np.log10(column), log_n_err=tau_err_kms / tau_kms / np.log(10),
         flags=flag_bits[first] | flag_bits[second],
     )  # fmt: skip
-    raise_flag(absorbers["flags"], Flag.SATURATED, ew_kms[thinnest] > SATURATION_KMS)
+    raise_flag(absorbers["flags"], Flag.SATURATED, (ew_kms + ew_err_kms)[thinnest] > SATURATION_KMS)
     raise_flag(absorbers["flags"], Flag.ASSOCIATED, is_associated(z, gridded.z_qso[row]))
     return absorbers
 

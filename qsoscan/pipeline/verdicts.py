@@ -14,6 +14,8 @@ from qsoscan.pipeline.strip import Strip
 
 MIN_SYSTEM_PROBABILITY = 0.45
 MIN_LINE_PROBABILITY = 0.3  # given its system
+# Noise makes many faint pairs, so a faint system must be likelier to get a name: its lines' joint S/N, and the bar.
+NAMING_SNR, NAMING_PROBABILITY = (4.0, 8.0), (0.8, MIN_SYSTEM_PROBABILITY)
 # A system this likely stands even when likelier ones explain all but one of its lines, or all lie in troughs.
 SURE_PROBABILITY = 0.9
 # The U-Net's odds allow for the line being part of a system; they fall once none is found.
@@ -59,12 +61,16 @@ def reach_verdicts(
     systems = len(judged)
     own = np.bincount(members["contender"], members["detected"] & members["leads"], systems)
     clear = np.bincount(members["contender"], members["detected"] & ~members["in_trough"], systems)
-    is_sure = expit(judged[:, 0]) > SURE_PROBABILITY
+    own_snr = members["expected_snr"] * (members["detected"] & members["leads"])
+    joint_snr = np.sqrt(np.bincount(members["contender"], own_snr**2, systems))
+    probability = expit(judged[:, 0])
+    is_sure = probability > SURE_PROBABILITY
     stands = (own >= np.where(is_sure, 1, 2)) & (is_sure | (clear >= 1))
     members = members.compress(stands[members["contender"]])
     detected = np.bincount(members["contender"], members["detected"], systems)
     anchored = np.bincount(members["contender"], members["detected"] & ANCHORS[members["transition"]], systems)
-    members["named"] = ((detected >= 2) & (anchored >= 1))[members["contender"]]
+    is_likely = probability > np.interp(joint_snr, NAMING_SNR, NAMING_PROBABILITY)
+    members["named"] = ((detected >= 2) & (anchored >= 1) & is_likely)[members["contender"]]
     members = members.compress(members["named"] | members["detected"])
     unexplained = _unexplained(outputs, candidates, members.compress(members["detected"]))
     return Verdicts(_group(np.concatenate((members, unexplained))))

@@ -15,6 +15,8 @@ FLANK_CLIP_SIGMA = 3.0
 FLANK_MAX_CORE_LOGIT = -1.0
 # Fractional errors of the level, besides the noise of its flanks.
 LEVEL_FLOOR, TROUGH_LEVEL_FLOOR = 0.003, 0.06
+# Flanks also hold lines too weak to see, and miss what the continuum does between them.
+FLANK_ERROR_FACTOR = 2.0
 # Flanks must fix the level about this well before they overrule the continuum.
 MAX_LEVEL_ERROR = 0.1
 
@@ -72,6 +74,6 @@ def local_levels(
             nearby += weight
         level[line] = max(1 - depth / total, 0.1)
         floor = TROUGH_LEVEL_FLOOR if in_trough[line] else LEVEL_FLOOR
-        error[line] = np.hypot(floor, np.sqrt(variance) / total) / level[line]
+        error[line] = FLANK_ERROR_FACTOR * np.hypot(floor, np.sqrt(variance) / total) / level[line]
         excess[line] = nearby / (last - first + 2 * reach) / (weights[first:last].mean() + 1e-9)
     return level, error, excess

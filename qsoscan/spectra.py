@@ -21,6 +21,7 @@ class Spectra:
     lsf_sigma_kms: (spectra, LSF_KNOTS.size) float32, Gaussian sigma of the line spread.
     z_qso: (spectra,) float64.
     joins: observed (min, max) wavelengths at which the spectrograph's arms meet.
+    normalised: whether the flux has been divided by a continuum that the user trusts.
     """
 
     wave: np.ndarray
@@ -29,12 +30,19 @@ class Spectra:
     lsf_sigma_kms: np.ndarray
     z_qso: np.ndarray
     joins: tuple[tuple[float, float], ...] = ()
+    normalised: bool = False
 
     def __len__(self) -> int:
         return len(self.z_qso)
 
     def select(self, rows: list[int] | np.ndarray) -> "Spectra":
         return replace(self, **{name: getattr(self, name)[rows] for name in PER_SPECTRUM})
+
+    def divided_by(self, continuum: np.ndarray) -> "Spectra":
+        """Normalised spectra. Pixels whose continuum is not positive are masked."""
+        with np.errstate(all="ignore"):
+            flux, ivar = self.flux / continuum, np.where(continuum > 0, self.ivar * continuum**2, 0)
+            return replace(self, flux=flux.astype(np.float32), ivar=ivar.astype(np.float32), normalised=True)
 
     def has_good_pixels(self) -> np.ndarray:
         return _any_usable(self.flux, self.ivar)

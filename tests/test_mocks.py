@@ -47,7 +47,8 @@ def test_noise_is_what_the_weights_and_the_population_say(survey):
     mocks = first(Population(survey, median_snr=7.0, snr_scatter_dex=0))
     good, root_weight = mocks.spectra.ivar > 0, np.sqrt(mocks.spectra.ivar)
     deviates = ((mocks.spectra.flux - mocks.continuum * mocks.transmission) * root_weight)[good]
-    assert 1.483 * np.median(np.abs(deviates)) == pytest.approx(1, abs=0.08)
+    # SDSS pixels share noise with their neighbours, which leaves less in each.
+    assert 1.483 * np.median(np.abs(deviates)) == pytest.approx(0.92 if survey == "sdss" else 1, abs=0.06)
     assert np.median((mocks.continuum * root_weight)[good]) == pytest.approx(7, rel=0.03)
 
 

@@ -100,9 +100,8 @@ def test_overlapping_systems_are_separated(networks, apart_kms):
     taus = [optical_depth(z[0], CIV=14.0), optical_depth(z[1], CIV=13.9)]
     civ = sure(search(networks, observe(sum(taus), snr=40)), "CIV")
     assert civ["z"] == pytest.approx(z, abs=3e-4)
-    assert civ["ew_rest"] == pytest.approx(
-        [true_ew_rest(tau, "CIV_1548", at) for tau, at in zip(taus, z, strict=True)], rel=0.3
-    )
+    true = np.array([true_ew_rest(tau, "CIV_1548", at) for tau, at in zip(taus, z, strict=True)])
+    assert (np.abs(civ["ew_rest"] - true) < 1.5 * civ["ew_rest_err"]).all() and (civ["ew_rest_err"] < 0.35 * true).all()
     assert bool(civ["flags"][0] & Flag.BLEND) == (apart_kms == 498)
 
 

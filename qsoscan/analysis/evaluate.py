@@ -1,42 +1,75 @@
 """All that `qsoscan evaluate` measures."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from qsoscan.analysis.continuum_scores import linear_limit, score_published_pcas
+from qsoscan.analysis.forest_scores import score_forest_mocks, score_real_forests
 from qsoscan.analysis.mock_scores import score_mocks
-from qsoscan.analysis.real_scores import score_real_spectra
+from qsoscan.analysis.real_scores import each_quasar, score_real_spectra
 from qsoscan.cluster.local import available_cores
 from qsoscan.errors import SetupError
+from qsoscan.mocks.forests import STANDARD_FORESTS
 from qsoscan.mocks.sightlines import STANDARD_TEST
+from qsoscan.mocks.skewers import with_skewers
 from qsoscan.networks import runtime
+from qsoscan.pipeline.feed import ReadOptions
 from qsoscan.pipeline.networks import Networks, load_networks
+from qsoscan.readers.redshifts import RedshiftTable
+from qsoscan.readers.source import Hints
+
+DEFAULT_MOCKS, DEFAULT_FORESTS = 1000, 40
 
 
-def evaluate(
-    inputs: Sequence[str],
-    redshifts: Path | None,
-    published: Path | None,
-    survey: str,
-    count: int,
-    seed: int,
-    pcas: Path | None,
-    limit: bool,
-    precision: str,
-    models: Path | None,
-) -> dict[str, Any]:
-    if not inputs and (redshifts or published):
-        raise SetupError("--redshifts and --published describe real spectra, but no INPUT was given")
-    stored = load_networks(models)
-    runtime.place(precision=precision, threads=available_cores())
-    networks = Networks(stored)
-    if inputs:
-        return score_real_spectra(networks, inputs, redshifts, published, seed)
-    figures = score_mocks(networks, models, replace(STANDARD_TEST, survey=survey), count, seed)
-    if pcas:
-        figures["median AFFE"] |= score_published_pcas(networks, pcas, count, seed)
-    if limit:
+@dataclass(frozen=True)
+class Settings:
+    """The options of `qsoscan evaluate`."""
+
+    inputs: Sequence[str]
+    redshifts: Path | None
+    z: float | None
+    resolution: float | None
+    columns: tuple[str, ...]
+    normalised: bool
+    published: Path | None
+    z_range: tuple[float, float] | None
+    survey: str
+    skewers: Path | None
+    count: int | None
+    seed: int
+    pcas: Path | None
+    limit: bool
+    precision: str
+    models: Path | None
+
+
+def evaluate(settings: Settings) -> dict[str, Any]:
+    if not settings.inputs and (settings.redshifts or settings.published or settings.z_range):
+        raise SetupError("--redshifts, --published and --z-range describe real spectra, but no INPUT was given")
+    stored = load_networks(settings.models)
+    runtime.place(precision=settings.precision, threads=available_cores())
+    return (_on_real_spectra if settings.inputs else _on_mocks)(Networks(stored), settings)
+
+
+def _on_real_spectra(networks: Networks, settings: Settings) -> dict[str, Any]:
+    table = RedshiftTable(settings.redshifts) if settings.redshifts else None
+    options = ReadOptions(table, settings.z, Hints(settings.resolution, settings.columns, settings.normalised))
+    quasars = each_quasar(settings.inputs, options)
+    if settings.survey == "echelle":
+        return score_real_forests(networks, quasars, settings.published, settings.z_range or (0.0, 7.0))
+    return score_real_spectra(networks, quasars, settings.published, settings.seed)
+
+
+def _on_mocks(networks: Networks, settings: Settings) -> dict[str, Any]:
+    if settings.survey == "echelle" or settings.skewers:
+        forests = with_skewers(STANDARD_FORESTS, settings.skewers) if settings.skewers else STANDARD_FORESTS
+        return score_forest_mocks(networks, forests, settings.count or DEFAULT_FORESTS, settings.seed)
+    count, seed = settings.count or DEFAULT_MOCKS, settings.seed
+    figures = score_mocks(networks, settings.models, replace(STANDARD_TEST, survey=settings.survey), count, seed)
+    if settings.pcas:
+        figures["median AFFE"] |= score_published_pcas(networks, settings.pcas, count, seed)
+    if settings.limit:
         figures["median AFFE"]["best linear fit, with no absorption"] = linear_limit(count, seed)
     return figures

@@ -8,6 +8,7 @@ import numpy as np
 
 from qsoscan.analysis import reference
 from qsoscan.analysis.continuum_scores import affe, on_native_pixels
+from qsoscan.analysis.damped_scores import MIN_RED_SNR, DampedOutcomes
 from qsoscan.analysis.matching import Outcome, match_absorbers, match_lines
 from qsoscan.analysis.scores import calibration, median, rates, ratio, score_lines
 from qsoscan.catalog.schema import Flag, Tables
@@ -29,15 +30,18 @@ MIN_BAL_SNR = 3.0
 def score_mocks(
     networks: Networks, models: Path | None, population: Population, count: int, seed: int
 ) -> dict[str, Any]:
-    unet, autoencoder = (_reference(models, name) for name in ("lines", "continuum"))
+    # The paper's networks know only the paper's survey.
+    unet, autoencoder = (
+        _reference(models, name) if population.survey == "weave" else None for name in ("lines", "continuum")
+    )
     cuts = _best_cuts(unet, population, min(count, MAX_TUNING_MOCKS)) if unet else {}
     outcomes: dict[tuple[str, str], list[Outcome]] = defaultdict(list)
     errors: dict[str, list[np.ndarray]] = defaultdict(list)
-    absorbers, troughs = [], []
+    absorbers, troughs, damped = [], [], DampedOutcomes()
     for mocks in mock_batches(population, count, seed):
         prepared = prepare([mocks.spectra])
         fitted = networks.continuum(prepared.cells)
-        exact = Continuum(sample_cells(prepared.gridded, mocks.continuum), fitted.poor)
+        exact = Continuum(sample_cells(prepared.gridded, mocks.continuum), fitted.poor, 0 * fitted.trust)
         tables, ideal = scan(networks, prepared, fitted), scan(networks, prepared, exact)
         errors["lean"].append(affe(mocks, on_native_pixels(prepared.gridded, fitted.level)))
         if autoencoder:
@@ -50,6 +54,7 @@ def score_mocks(
             for finder, lines in found.items():
                 outcomes[rule, finder].append(match_lines(mocks, lines, rule))
         absorbers.append(match_absorbers(mocks, tables["absorbers"]))
+        damped.add(mocks, tables)
         troughs.append(_trough_outcomes(mocks, tables))
 
     lines_by_rule: dict[str, dict[str, Any]] = {rule: {} for rule in RULES}
@@ -61,6 +66,7 @@ def score_mocks(
         "median AFFE": {name: median(np.concatenate(parts)) for name, parts in errors.items()},
         **_score_absorbers(np.concatenate(absorbers)),
         f"BAL quasars at S/N > {MIN_BAL_SNR:g}": _score_troughs(np.concatenate(troughs, axis=-1)),
+        f"damped systems at S/N > {MIN_RED_SNR:g}": damped.scores(),
     }
 
 

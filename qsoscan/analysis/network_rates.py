@@ -54,9 +54,9 @@ def lean_steps(networks: Networks, search: Step) -> list[Step]:
     def record(name: str, batch: np.ndarray) -> np.ndarray:
         if len(inputs[name]) < MAX_GPU_CHUNKS:
             inputs[name].append(batch)
-        return infer[name](batch)
+        return infer(name)(batch)
 
-    infer, networks.infer = networks.infer, {name: partial(record, name) for name in networks.infer}
+    infer, networks.infer = networks.infer, lambda name: partial(record, name)
     searched = search()
     networks.infer = infer
     count = min(sum(map(len, inputs["continuum"])), searched)
@@ -65,6 +65,7 @@ def lean_steps(networks: Networks, search: Step) -> list[Step]:
             runtime.compile_graph(stored.build()), np.concatenate(inputs[name], axis=2 if name == "lines" else 0), count
         )
         for name, stored in networks.stored.items()
+        if name in inputs and name != "forest"
     ]
 
 

@@ -1,8 +1,9 @@
 """The networks on real spectra: null tests, injections, and published absorbers."""
 
 import csv
+import logging
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,35 +11,40 @@ from typing import Any
 import numpy as np
 
 from qsoscan.analysis.continuum_scores import on_native_pixels
+from qsoscan.analysis.damped_scores import DAMPED_LOG_NHI, DAMPED_MATCH_KMS, STRONG_LINE_SNR
 from qsoscan.analysis.injection import DOUBLETS, MATCH_KMS, inject_doublets, score_injections
 from qsoscan.analysis.scores import median, ratio
 from qsoscan.catalog.schema import Tables
+from qsoscan.catalog.shards import FAILED_FILE_STATUSES
 from qsoscan.errors import SetupError
 from qsoscan.physics.atomic import C_KMS, REST_WAVE, TRANSITIONS
 from qsoscan.pipeline.feed import Feed, ReadOptions
 from qsoscan.pipeline.networks import Networks
-from qsoscan.pipeline.scan import Stopwatch, prepare, scan
+from qsoscan.pipeline.scan import Stopwatch, choose_continuum, prepare, scan
 from qsoscan.readers.inputs import list_inputs
-from qsoscan.readers.redshifts import RedshiftTable
 from qsoscan.spectra import Spectra
 
-STRONG_LINE_SNR = 5.0
+log = logging.getLogger(__name__)
+
+DAMPED_COUNTS = ("count", "found", "all rows of `dlas` on those spectra")
 LINE_MATCH_KMS = 500.0
 LINES, SYSTEMS = f"lines above S/N {STRONG_LINE_SNR:g}", "CIV + MgII systems"
 
 
 def score_real_spectra(
-    networks: Networks, inputs: Sequence[str], redshifts: Path | None, published: Path | None, seed: int
+    networks: Networks, quasars: Iterable[tuple[str, Spectra]], published: Path | None, seed: int
 ) -> dict[str, Any]:
     labels = _read_published(published) if published else []
     rng = np.random.default_rng(seed)
     counts = {search: Counter[str]() for search in ("real", "mirrored", "decoy")}
-    injections, recoveries = [], []
-    for name, spectrum in _quasars(inputs, redshifts):
+    injections, recoveries, damped = [], [], Counter[str]()
+    for name, spectrum in quasars:
         prepared = prepare([spectrum])
-        continuum = networks.continuum(prepared.cells)
+        continuum = choose_continuum(networks, prepared)
         tables = scan(networks, prepared, continuum)
-        if tables["spectra"]["status"][0] != b"ok":
+        own = [label for label in labels if label["file"] == name]
+        damped += _count_damped([label["z"] for label in own if label["ion"] == "HI"], tables["dlas"])
+        if b"metals" not in tables["coverage"]["search"]:
             continue
         level = on_native_pixels(prepared.gridded, continuum.level)
         mirrored = scan(networks, prepare([replace(spectrum, flux=2 * level - spectrum.flux)]))
@@ -46,9 +52,9 @@ def score_real_spectra(
         counts["mirrored"] += _count(mirrored)
         counts["decoy"] += _count(scan(networks, prepared, continuum, decoys=True))
         injections.append(inject_doublets(networks, spectrum, level, rng))
-        recoveries += [_recover(label, tables) for label in labels if label["file"] == name]
+        recoveries += [_recover(label, tables) for label in own if label["ion"] in DOUBLETS]
     if not injections:
-        raise SetupError(f"no quasar could be searched in {', '.join(inputs)}")
+        raise SetupError("no quasar in the input could be searched for metals")
 
     null_tests: dict[str, dict[str, float]] = {kind: {"real": counts["real"][kind]} for kind in (LINES, SYSTEMS)}
     for kind, null in ((LINES, "mirrored"), (SYSTEMS, "mirrored"), (SYSTEMS, "decoy")):
@@ -63,16 +69,19 @@ def score_real_spectra(
             "count": len(recoveries), "in lines": int(has_line.sum()), "named": int(named.sum()),
             "median equivalent-width ratio": median(ew_ratio[np.isfinite(ew_ratio)]),
         }  # fmt: skip
+        scores[f"published DLAs above {DAMPED_LOG_NHI}"] = {name: damped[name] for name in DAMPED_COUNTS}
     return scores
 
 
-def _quasars(inputs: Sequence[str], redshifts: Path | None) -> Iterator[tuple[str, Spectra]]:
+def each_quasar(inputs: Sequence[str], options: ReadOptions) -> Iterator[tuple[str, Spectra]]:
     """Each quasar alone, with the name of its file."""
-    options = ReadOptions(RedshiftTable(redshifts) if redshifts else None)
     for file in list_inputs(inputs):
-        for chunk in Feed([file], options, Stopwatch()):
+        feed = Feed([file], options, Stopwatch())
+        for chunk in feed:
             for batch in chunk:
                 yield from ((Path(file.path).name, batch.select([row])) for row in range(len(batch)))
+        if feed.records[0].status in FAILED_FILE_STATUSES:
+            log.warning("left out %s: %s", file.path, feed.records[0].message)
 
 
 def _count(tables: Tables) -> Counter[str]:
@@ -80,13 +89,25 @@ def _count(tables: Tables) -> Counter[str]:
     return Counter({LINES: int((tables["lines"]["snr"] > STRONG_LINE_SNR).sum()), SYSTEMS: int(doublets.sum())})
 
 
+def _count_damped(published_z: list[float], dlas: np.ndarray) -> Counter[str]:
+    apart = C_KMS * np.abs(np.log1p(published_z)[:, None] - np.log1p(dlas["z"]))
+    counts = len(published_z), int((apart < DAMPED_MATCH_KMS).any(axis=1).sum()), dlas.size * bool(published_z)
+    return Counter(dict(zip(DAMPED_COUNTS, counts, strict=True)))
+
+
 def _read_published(path: Path) -> list[dict[str, Any]]:
     try:
         with path.open(encoding="utf-8-sig", newline="") as stream:
             return [
-                {"file": Path(row["file"]).name, "ion": row["ion"], "z": float(row["z"]), "ew": float(row["ew_rest"])}
+                {
+                    "file": Path(row["file"]).name,
+                    "ion": row["ion"],
+                    "z": float(row["z"]),
+                    "ew": float(row["ew_rest"] or "nan"),
+                }
                 for row in csv.DictReader(stream)
-                if row["ion"] in DOUBLETS and not row.get("doubt")
+                if not row.get("doubt")
+                and (row["ion"] in DOUBLETS or (row["ion"] == "HI" and float(row["log_nhi"]) >= DAMPED_LOG_NHI))
             ]
     except (KeyError, TypeError, ValueError) as cause:
         raise SetupError(f"{path} must be a comma-separated table of file, ion, z and ew_rest: {cause!r}") from cause

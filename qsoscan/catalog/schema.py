@@ -21,6 +21,7 @@ class Flag(IntFlag):
     POOR_CONTINUUM = 128
     SATURATED = 256
     MASKED_PIXELS = 512
+    UNFAMILIAR = 1024
 
 
 FLAG_MEANINGS = {
@@ -32,8 +33,9 @@ FLAG_MEANINGS = {
     Flag.TROUGH: "In a broad trough of any ion, and measured against it. In `spectra`: has a row in `bals`.",
     Flag.BLEND: "Shares its pixels with another line, or was cut off from one.",
     Flag.POOR_CONTINUUM: "The spectrum does not look like a quasar at `z_qso`.",
-    Flag.SATURATED: "`log_n` is a lower limit (`absorbers` only).",
+    Flag.SATURATED: "In `absorbers`, `log_n` is a lower limit. In `forest`, the core is black, and `log_nhi` loose.",
     Flag.MASKED_PIXELS: "Some of the line is masked, and was filled in from the rest.",
+    Flag.UNFAMILIAR: "`latent_distance` is over 3: the forest is unlike the network's training mocks (`spectra` only).",
 }
 
 SPECTRUM_STATUSES = {
@@ -45,7 +47,7 @@ SPECTRUM_STATUSES = {
     "ambiguous_redshift": "The redshift table lists it more than once, over 3000 km/s apart.",
     "z_out_of_range": "The redshift is outside 0.4-6.",
     "no_good_pixels": "Every pixel is masked, has no weight or is not a number.",
-    "no_coverage": "Less than 2000 km/s of good pixels lies within rest 1230-3095 A.",
+    "no_coverage": "Too few good pixels lie in the range of any search.",
 }
 
 FILE_STATUSES = {
@@ -87,22 +89,23 @@ class Schema:
 ANGSTROM, KMS = "Angstrom", "km / s"
 _SPECTRUM = Column("spectrum", "i8", None, "Key of the spectrum: its row number in `spectra`")
 _FILE = Column("file", "S", None, "Path of the input file")
+_LOG_NHI = Column("log_nhi", "f4", None, "H I column, log10 cm^-2")
 _FLAGS = Column("flags", "u4", None, "Sum of flag bits")
 
 TABLES = {
     "files": Schema("input file", (
         _FILE,
         Column("status", "S", None, "`ok`, or why not"),
-        Column("message", "S", None, "The cause, in words"),
+        Column("message", "S", None, "The cause in words, or what was assumed"),
         Column("n_spectra", "i8", None, "Number of its rows in `spectra`"),
     )),
     "spectra": Schema("input spectrum, searched or not", (
         _SPECTRUM,
-        Column("id", "S", None, "The survey's name for it: TARGETID, or PLATE-MJD-FIBERID"),
+        Column("id", "S", None, "The survey's name for it: TARGETID, PLATE-MJD-FIBERID or the file's name"),
         Column("targetid", "i8", None, "DESI's TARGETID; for SDSS, PLATE * 10^9 + MJD * 10^4 + FIBERID"),
         _FILE,
         Column("row", "i8", None, "Its row in the file, from 0"),
-        Column("survey", "S", None, "Survey"),
+        Column("survey", "S", None, "`DESI`, `SDSS` or `table`"),
         Column("ra", "f8", "deg", "Right ascension"),
         Column("dec", "f8", "deg", "Declination"),
         Column("z_qso", "f8", None, "Redshift of the quasar"),
@@ -111,6 +114,7 @@ TABLES = {
         _FLAGS,
         Column("ai", "f4", KMS, "C IV absorption index; NaN if none of 0-25,000 km/s is covered"),
         Column("bi", "f4", KMS, "C IV balnicity index, likewise"),
+        Column("latent_distance", "f4", None, "Of an echelle forest from the training mocks, in their scatter"),
     )),
     "lines": Schema("metal absorption feature", (
         _SPECTRUM,
@@ -143,6 +147,27 @@ TABLES = {
         Column("log_n_err", "f4", None, "Its error"),
         _FLAGS,
     )),
+    "dlas": Schema("damped or sub-damped absorber", (
+        _SPECTRUM,
+        Column("system", "i8", None, "Key of the metal system at its redshift, or -1 if none was found"),
+        Column("z", "f8", None, "Redshift, from the Ly-alpha trough"),
+        Column("z_err", "f4", None, "Its error"),
+        _LOG_NHI,
+        Column("log_nhi_err", "f4", None, "Its error"),
+        Column("probability", "f4", None, "That a system with `log_nhi` of 20.0 or more is there"),
+        _FLAGS,
+    )),
+    "forest": Schema("Ly-alpha forest component", (
+        _SPECTRUM,
+        Column("z", "f8", None, "Redshift"),
+        Column("z_err", "f4", None, "Its error"),
+        _LOG_NHI,
+        Column("log_nhi_err", "f4", None, "Its error"),
+        Column("b", "f4", KMS, "Doppler parameter"),
+        Column("b_err", "f4", KMS, "Its error"),
+        Column("probability", "f4", None, "The network's, that a component is centred within 10 km/s"),
+        _FLAGS,
+    )),
     "bals": Schema("C IV broad trough", (
         _SPECTRUM,
         Column("v_min", "f4", KMS, "Least outflow velocity; blueshifts are positive"),
@@ -153,10 +178,10 @@ TABLES = {
     )),
     "coverage": Schema("searched interval", (
         _SPECTRUM,
-        Column("search", "S8", None, "What was searched for: `metals`"),
-        Column("wave_min", "f8", ANGSTROM, "Start; masked runs of 200 km/s or more split intervals"),
+        Column("search", "S8", None, "What was searched for: `metals`, `dlas` or `forest`"),
+        Column("wave_min", "f8", ANGSTROM, "Start; masked runs of 200, 320 or 50 km/s split those searches"),
         Column("wave_max", "f8", ANGSTROM, "End"),
-        Column("ew_limit", "f4", ANGSTROM, "Median observed equivalent width of an unresolved 3-sigma line"),
+        Column("ew_limit", "f4", ANGSTROM, "Median observed equivalent width of an unresolved 3-sigma metal line"),
     )),
 }  # fmt: skip
 

@@ -31,6 +31,8 @@ def describe(summary: dict[str, Any]) -> str:
         f"spectra    {tally(summary['spectra'])}",
         f"lines      {summary['rows']['lines']:,}",
         f"absorbers  {tally(summary['ions'])}",
+        f"DLAs       {summary['rows']['dlas']:,}",
+        f"forest     {summary['rows']['forest']:,}",
         f"troughs    {summary['rows']['bals']:,}",
         *(f"failed     {failure}" for failure in summary["failures"]),
     ]

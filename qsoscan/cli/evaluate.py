@@ -8,12 +8,17 @@ from qsoscan.cli import options
 @click.command()
 @options.optional_inputs
 @options.redshifts
+@options.reading
 @click.option(
     "--published", type=options.EXISTING_FILE,
-    help="CSV of known absorbers in INPUT: file, ion, z, ew_rest. Rows with a `doubt` are left out.",
+    help="CSV of known absorbers in INPUT: file, ion, z, ew_rest, log_nhi; for a forest: ion, z, log_n, b.",
 )  # fmt: skip
-@click.option("--survey", type=click.Choice(["weave", "desi", "sdss"]), default="weave", help="Kind of test mocks.")
-@click.option("-n", "--count", type=click.IntRange(1), default=1000, help="Number of test mocks.")
+@click.option("--z-range", type=(options.POSITIVE,) * 2, metavar="MIN MAX", help="The part of a real forest to score.")
+@click.option(
+    "--survey", type=click.Choice(["weave", "desi", "sdss", "echelle"]), default="weave", help="Kind of spectra."
+)
+@options.skewers
+@click.option("-n", "--count", type=click.IntRange(1), help="Number of test mocks.  [default: 1000; echelle: 40]")
 @options.seed
 @click.option(
     "--pcas", type=options.EXISTING_DIRECTORY,
@@ -28,8 +33,11 @@ def evaluate(as_json: bool, **settings: Any) -> None:
 
     Mocks give completeness, purity, F1, centre errors and AFFE, beside the paper's U-Net.
     Real spectra get two null tests and injected doublets.
+
+    With `--survey echelle` the forest search is scored: on mocks, on one INPUT against --published,
+    or on two observations of one quasar against each other.
     """
-    from qsoscan.analysis.evaluate import evaluate
+    from qsoscan.analysis.evaluate import Settings, evaluate
     from qsoscan.analysis.tables import render
 
-    click.echo(render(evaluate(**settings), as_json))
+    click.echo(render(evaluate(Settings(**settings)), as_json))

@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 import click
@@ -9,7 +10,7 @@ EXISTING_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 NEW_DIRECTORY = click.Path(file_okay=False, path_type=Path)
 POSITIVE = click.FloatRange(0, min_open=True)
 
-network = click.argument("network", type=click.Choice(["continuum", "lines", "screen", "judge"]))
+network = click.argument("network", type=click.Choice(["continuum", "lines", "screen", "judge", "dlas", "forest"]))
 architecture = click.option(
     "--architecture", type=click.Choice(["lean", "paper"]), default="lean",
     help="`lean` is what `run` uses; `paper` is the reference for the continuum and lines.",
@@ -29,6 +30,35 @@ redshifts = click.option(
     "--redshifts", type=EXISTING_FILE,
     help="FITS or CSV table that says which spectra are quasars, and at what redshift.",
 )  # fmt: skip
+skewers = click.option(
+    "--skewers", type=EXISTING_FILE, help="Make echelle forests of an IllustrisTNG, fake_spectra or Cholla file."
+)
 model_directory = click.option(
     "-o", "--output", "directory", type=NEW_DIRECTORY, required=True, help="Model directory."
 )
+
+
+def _parse_columns(context: click.Context, option: click.Parameter, value: str | None) -> tuple[str, ...]:
+    from qsoscan.readers.columns import parse_columns
+
+    try:
+        return parse_columns(value) if value else ()
+    except ValueError as cause:
+        raise click.BadParameter(str(cause)) from None
+
+
+def reading(command: Callable[..., None]) -> Callable[..., None]:
+    """What users may have to say about their files."""
+    for option in (
+        click.option("--normalised", is_flag=True, help="Tables with no continuum column are already normalised."),
+        click.option(
+            "--columns", callback=_parse_columns, metavar="NAME,...",
+            help="The columns of text tables, such as wave,flux,error,continuum; - skips one.",
+        ),
+        click.option(
+            "--resolution", type=click.FloatRange(500, 200_000), help="Resolving power for files that carry none."
+        ),
+        click.option("--z", type=click.FloatRange(0.4, 6), help="Redshift for files that carry none."),
+    ):  # fmt: skip
+        command = option(command)
+    return command

@@ -15,8 +15,8 @@ SOME_FILES_FAILED = 3
     "-o", "--output", type=click.Path(dir_okay=False, path_type=Path), required=True, help="Catalog to write."
 )
 @options.redshifts
-@click.option("--z", type=click.FloatRange(0.4, 6), help="Redshift for files that carry none.")
-@click.option("--resolution", type=click.FloatRange(500, 200_000), help="Resolving power for files that carry none.")
+@options.reading
+@click.option("--refine/--no-refine", default=True, help="Refine the forest network's components by a Voigt fit.")
 @click.option("--jobs", type=click.IntRange(1), help="Local processes.  [default: one per available core]")
 @options.device
 @options.precision

@@ -14,6 +14,7 @@ from qsoscan.cli import options
 @options.seed
 @click.option("--patience", type=click.IntRange(1), default=8, help="Stop after this many checks (of 20) with no gain.")
 @click.option("--start-from", type=options.EXISTING_DIRECTORY, help="Begin with this directory's weights.")
+@click.option("--mocks", type=options.EXISTING_DIRECTORY, help="Train `forest` on these files from `mock`.")
 @click.option(
     "--set", "hyperparameters", type=(str, click.IntRange(1)), multiple=True, metavar="NAME SIZE",
     help="A size for a new network in place of its default, such as `--set filters 48`.",
@@ -24,6 +25,9 @@ def train(directory: Path, **settings: Any) -> None:
 
     Run the same command again to resume an interrupted run.
     """
+    from qsoscan.networks.runtime import import_keras_quietly
+
+    import_keras_quietly()
     from qsoscan.training.session import train_network
 
     loss = train_network(directory=directory, **settings)

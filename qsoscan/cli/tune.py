@@ -18,6 +18,9 @@ def tune(directory: Path, **settings: Any) -> None:
 
     Run the same command again to resume, or with more --trials to go on.
     """
+    from qsoscan.networks.runtime import import_keras_quietly
+
+    import_keras_quietly()
     from qsoscan.analysis.tables import render
     from qsoscan.training.tune import tune
 

@@ -27,6 +27,7 @@ from qsoscan.pipeline.networks import load_networks
 from qsoscan.readers.formats import FORMATS
 from qsoscan.readers.inputs import list_inputs
 from qsoscan.readers.redshifts import RedshiftTable
+from qsoscan.readers.source import Hints
 
 log = logging.getLogger(__name__)
 RECORDED_PACKAGES = ("tensorflow", "keras", "numpy", "numba", "scipy", "fitsio", "h5py")
@@ -41,6 +42,9 @@ class Settings:
     redshifts: Path | None = None
     z: float | None = None
     resolution: float | None = None
+    columns: tuple[str, ...] = ()
+    normalised: bool = False
+    refine: bool = True
     jobs: int | None = None
     device: str = "auto"
     precision: str = "auto"
@@ -104,8 +108,10 @@ def _plan(settings: Settings, ranks: int) -> tuple[Job, list[Unit]]:
         shards = Path(tempfile.mkdtemp(prefix=f".{output.name}.shards-", dir=output.parent)).absolute()
     except OSError as cause:
         raise SetupError(f"cannot write in {output.parent}: {cause.strerror}") from cause
-    options = ReadOptions(table, settings.z, settings.resolution)
-    return Job(networks, options, settings.device, settings.precision, shards), plan_units(files, ranks)
+    options = ReadOptions(table, settings.z, Hints(settings.resolution, settings.columns, settings.normalised))
+    return Job(networks, options, settings.refine, settings.device, settings.precision, shards), plan_units(
+        files, ranks
+    )
 
 
 def _refuse_existing(settings: Settings) -> None:

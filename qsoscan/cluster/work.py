@@ -23,6 +23,7 @@ class Job:
 
     networks: dict[str, StoredNetwork]
     options: ReadOptions
+    refine: bool
     device: str
     precision: str
     shard_directory: Path
@@ -59,7 +60,7 @@ def work(job: Job, seat: Seat, units: Sequence[Unit], report: Reporter) -> None:
     if units:
         placement = runtime.place(job.device, job.precision, seat.local_rank, seat.threads)
         where = {"host": socket.gethostname(), **asdict(placement)}
-        for unit, tables in scan_units(Networks(job.networks), job.options, units):
+        for unit, tables in scan_units(Networks(job.networks), job.options, units, refine=job.refine):
             write_shard(job.shard_path(unit), tables)
             status = tables["spectra"]["status"]
             quasars, searched = int((status != b"not_quasar").sum()), int((status == b"ok").sum())
@@ -67,7 +68,7 @@ def work(job: Job, seat: Seat, units: Sequence[Unit], report: Reporter) -> None:
 
 
 def scan_units(
-    networks: Networks, options: ReadOptions, units: Sequence[Unit], timed: Stopwatch | None = None
+    networks: Networks, options: ReadOptions, units: Sequence[Unit], timed: Stopwatch | None = None, refine: bool = True
 ) -> Iterator[tuple[Unit, Tables]]:
     """Each unit's tables. Reading runs ahead on its own thread, unless the stages are being `timed`."""
     stopwatch = timed or Stopwatch()
@@ -83,7 +84,7 @@ def scan_units(
         if isinstance(item, list):
             with stopwatch("resample"):
                 prepared = prepare(item)
-            scanned.append(scan(networks, prepared, timed=stopwatch))
+            scanned.append(scan(networks, prepared, refine=refine, timed=stopwatch))
         else:
             unit, feed = item
             yield unit, feed.assemble(scanned)

@@ -6,11 +6,13 @@ from scipy.ndimage import gaussian_filter1d
 from qsoscan.jit import compiled
 from qsoscan.mocks.fields import sample_rows, smooth_noise
 from qsoscan.physics.atomic import C_KMS, LYMAN_ALPHA, LYMAN_LIMIT, LYMAN_SERIES
-from qsoscan.physics.voigt import voigt_optical_depth
+from qsoscan.physics.voigt import DAMPED_B_KMS, voigt_optical_depth
 
 STEP_KMS = 25.0
 FOREST_CONTRAST = 1.9  # scatter of ln optical depth
-STRONG_B_KMS = 28.0
+# Damped systems closer than this make one trough, and count as one.
+UNRESOLVED_KMS = 900.0
+PROXIMATE_SHARE, OVERLAPPING_SHARE = 0.12, 0.15
 
 
 def effective_optical_depth(z: np.ndarray) -> np.ndarray:
@@ -50,6 +52,39 @@ def _median_optical_depth(z: np.ndarray) -> np.ndarray:
     return np.exp(np.interp(effective_optical_depth(z), -np.log(mean_flux), log_scale)).astype(np.float32)
 
 
+def draw_bare_damped(rng: np.random.Generator, z_qso: np.ndarray, systems: np.ndarray, mean: float) -> np.ndarray:
+    """More rows for `systems`, with no metals; some lie at the quasar, and some overlap another damped system."""
+    row = np.repeat(np.arange(z_qso.size), rng.poisson(mean, z_qso.size))
+    bare = np.zeros(row.size, systems.dtype)
+    kind = rng.random(row.size)
+    from_quasar_kms = np.where(
+        kind < PROXIMATE_SHARE, rng.uniform(-1500, 4000, row.size), 86_000 * rng.random(row.size)
+    )
+    bare["row"], bare["z"] = row, (1 + z_qso[row]) * np.exp(-from_quasar_kms / C_KMS) - 1
+    bare["log_nhi"] = np.minimum(19.7 + 0.38 * rng.gamma(1.9, size=row.size) ** 0.85, 22.5)
+    hosts = np.concatenate((systems[systems["log_nhi"] > 20], bare[kind < 1 - OVERLAPPING_SHARE]))
+    hosts = hosts[hosts["z"] > 0.75 * (1 + z_qso[hosts["row"]]) - 1]
+    if hosts.size:
+        paired = np.flatnonzero(kind >= 1 - OVERLAPPING_SHARE)
+        host = hosts[rng.integers(hosts.size, size=paired.size)]
+        apart_kms = rng.choice([-1, 1], paired.size) * rng.uniform(500, 6000, paired.size)
+        bare["row"][paired] = host["row"]
+        bare["z"][paired] = np.minimum((1 + host["z"]) * np.exp(apart_kms / C_KMS) - 1, z_qso[host["row"]] + 0.01)
+    return bare
+
+
+def resolved_damped_systems(systems: np.ndarray, min_log_nhi: float) -> np.ndarray:
+    """Those of `systems` above `min_log_nhi`, in order, with unresolved neighbours summed."""
+    strong = np.sort(systems[systems["log_nhi"] > 19], order=["row", "z"])
+    position_kms = 1e7 * strong["row"] + C_KMS * np.log1p(strong["z"])
+    is_first = np.diff(position_kms, prepend=-np.inf) > UNRESOLVED_KMS
+    group, column = np.cumsum(is_first) - 1, 10 ** strong["log_nhi"]
+    summed = strong[is_first]
+    summed["z"] = np.bincount(group, column * strong["z"]) / np.bincount(group, column)
+    summed["log_nhi"] = np.log10(np.bincount(group, column))
+    return summed[summed["log_nhi"] >= min_log_nhi]
+
+
 @compiled
 def imprint_strong_systems(
     transmission: np.ndarray, wave: np.ndarray, row: np.ndarray, z: np.ndarray, log_nhi: np.ndarray
@@ -61,7 +96,7 @@ def imprint_strong_systems(
         for line_wave, oscillator, gamma in LYMAN_SERIES:
             first = np.searchsorted(wave, (line_wave - reach) * stretch)
             for pixel in range(first, np.searchsorted(wave, (line_wave + reach) * stretch)):
-                tau = voigt_optical_depth(wave[pixel] / stretch, line_wave, oscillator, gamma, column, STRONG_B_KMS)
+                tau = voigt_optical_depth(wave[pixel] / stretch, line_wave, oscillator, gamma, column, DAMPED_B_KMS)
                 transmission[row[system], pixel] *= np.exp(-tau)
             reach = max(reach / 4, 2.0)
         for pixel in range(np.searchsorted(wave, LYMAN_LIMIT * stretch)):

@@ -26,13 +26,13 @@ def draw_redshift_blunders(rng: np.random.Generator, count: int) -> np.ndarray:
 def draw_bare_systems(rng: np.random.Generator, z_qso: np.ndarray, wave: np.ndarray, first_system: int) -> list[Phases]:
     """Doublets with none of their usual companions and a wider range of profiles, and lines with no partner."""
     phases = []
-    for transition, (mean, *ew_range_rest) in BARE_LINES.items():
+    for transition, (mean, weakest, strongest) in BARE_LINES.items():
         row = np.repeat(np.arange(z_qso.size), rng.poisson(mean, z_qso.size))
         rest_wave = REST_WAVE[TRANSITIONS.index(transition)]
         low = np.maximum(SEARCH_REST_RANGE[0] * (1 + z_qso[row]), wave[0])
         high = np.minimum(rest_wave * (1 + z_qso[row]), wave[-1])
         z = (low * (high / low) ** rng.random(row.size) / rest_wave - 1)[low < high]
-        ew_rest = log_uniform(rng, *ew_range_rest, z.size)
+        ew_rest = log_uniform(rng, weakest, strongest, z.size)
         bare = draw_bare_lines(rng, row[low < high], z, ew_rest, transition)
         bare.b_kms[:] *= rng.uniform(1, 2.2, (z.size, 1)) ** (ew_rest[:, None] < 1)
         bare.velocity_kms[:] *= rng.lognormal(0, 0.25, (z.size, 1))

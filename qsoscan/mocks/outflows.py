@@ -15,6 +15,11 @@ DOUBLETS = {
     "AlIII": transition_indices("AlIII_1854", "AlIII_1862"),
     "MgII": transition_indices("MgII_2796", "MgII_2803"),
 }
+# Troughs that fall in the forest, and their depths relative to C IV: Ly-alpha, C III*, P V, S IV, O VI and C III.
+FOREST_LINES = np.array(
+    [(LYMAN_ALPHA, 0.37), (1175.7, 0.03), (1128.0, 0.04), (1118.0, 0.07), (1062.7, 0.06), (1037.6, 0.7), (1031.9, 1.3),
+     (977.0, 0.4)]
+)  # fmt: skip
 
 
 def imprint_outflows(
@@ -35,7 +40,8 @@ def imprint_outflows(
                     "AlIII": low_ionisation, "MgII": low_ionisation * rng.lognormal(0, 0.5)}  # fmt: skip
         pixel_kms = C_KMS * np.log(wave / (1 + z_true[row]))
         civ = _transmitted(pixel_kms, REST_WAVE[DOUBLETS["CIV"]], (1.0, 0.5), tau, covering)
-        transmission[row] *= _transmitted(pixel_kms, [LYMAN_ALPHA], [rng.lognormal(-1, 0.5)], tau, covering)
+        forest_depths = FOREST_LINES[:, 1] * rng.lognormal(0, 0.6, len(FOREST_LINES))
+        transmission[row] *= _transmitted(pixel_kms, FOREST_LINES[:, 0], forest_depths, tau, covering)
         for ion, lines in DOUBLETS.items():
             depths = strength[ion] * OSCILLATOR[lines] / OSCILLATOR[lines[0]]
             transmission[row] *= _transmitted(pixel_kms, REST_WAVE[lines], depths, tau, covering)

@@ -35,6 +35,7 @@ class Population:
     median_snr: float = 4.0  # per native pixel
     snr_scatter_dex: float = 0.3
     outflow_fraction: float = 0.15
+    bare_damped: float = 0.05  # mean number of damped systems with no metals
     with_oddities: bool = False
     # Makes (count, continua.REST_GRID.size) continua.
     draw_continua: Callable[[np.random.Generator, int], np.ndarray] = continua.draw_continua
@@ -84,6 +85,7 @@ def draw_mocks(rng: np.random.Generator, population: Population, count: int) -> 
     outflow = np.ones_like(continuum)
     troughs = outflows.imprint_outflows(rng, outflow, wave, z_true, z_qso, population.outflow_fraction)
     systems, phases = metals.draw_metals(rng, z_true)
+    systems = np.concatenate((systems, hydrogen.draw_bare_damped(rng, z_true, systems, population.bare_damped)))
     if population.with_oddities:
         phases += oddities.draw_bare_systems(rng, z_true, wave, systems.size)
     backdrop = outflow * hydrogen.draw_forest(rng, wave, z_true, float(lsf_sigma_kms[:, wave.size // 8].mean()))

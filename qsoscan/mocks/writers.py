@@ -23,9 +23,7 @@ MOCK_MJD = 60000
 
 def write_archive(directory: Path, population: Population, count: int, seed: int) -> None:
     """Write `count` mocks, and `truth.fits`, whose rows name them by file and row."""
-    if directory.exists() and any(directory.iterdir()):
-        raise SetupError(f"{directory} is not empty")
-    directory.mkdir(parents=True, exist_ok=True)
+    make_empty_directory(directory)
     write = {"desi": _write_desi, "sdss": _write_sdss, "weave": _write_weave}[population.survey]
     truth: dict[str, list[np.ndarray]] = {}
     first = first_system = 0
@@ -42,6 +40,12 @@ def write_archive(directory: Path, population: Population, count: int, seed: int
     with fitsio.FITS(directory / "truth.fits", "rw") as fits:
         for name, parts in truth.items():
             fits.write(np.concatenate(parts), extname=name, header={"SURVEY": population.survey, "SEED": seed})
+
+
+def make_empty_directory(directory: Path) -> None:
+    if directory.exists() and any(directory.iterdir()):
+        raise SetupError(f"{directory} is not empty")
+    directory.mkdir(parents=True, exist_ok=True)
 
 
 def _file_groups(batches: Iterator[Mocks]) -> Iterator[list[Mocks]]:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from qsoscan.physics.atomic import C_KMS, TRANSITIONS
+from qsoscan.physics.atomic import C_KMS, LYMAN_ALPHA, TRANSITIONS
 
 SEARCH_REST_RANGE = (1230.0, 3095.0)
 Z_QSO_RANGE = (0.4, 6.0)
@@ -49,6 +49,28 @@ JUDGE_INPUTS = (
 )
 JUDGE_OUTPUTS = 1 + 2 * len(TRANSITIONS)  # as the screen's, then the arcsinh of each line's expected S/N
 
+# Damped systems are sought in steps along the blue end of the same grid, each step holding a few bins.
+DLA_BIN_PIXELS, DLA_STEP_PIXELS, DLA_STEPS = 4, 16, 152
+DLA_BIN_INPUTS = ("flux", "flux_in_sigma", "precision", "flux_at_beta")
+DLA_STEP_INPUTS = (
+    "precision_at_beta", "flux_at_alpha", "precision_at_alpha", "civ_trough_if_lya", "civ_trough_if_nv",
+    "civ_trough_if_ovi", "rest_wave", "z",
+)  # fmt: skip
+DLA_INPUTS = DLA_STEP_PIXELS // DLA_BIN_PIXELS * len(DLA_BIN_INPUTS) + len(DLA_STEP_INPUTS)
+DLA_OUTPUTS = ("logit", "centre_offset", "log_nhi", "log_offset_error", "log_column_error")
+
+# The forest network has its own grid, uniform in observed velocity, and slides a cell of pixels at a time.
+FOREST_PIXEL_KMS, FOREST_FOLD, FOREST_WINDOW_PIXELS, FOREST_LATENT = 2.5, 4, 691, 32
+FOREST_DILATIONS = (1, 2, 4, 1, 2, 4, 8, 16, 32, 8, 4, 2)  # cells: with the first layer's one, they span the window
+FOREST_REACH_CELLS = 1 + sum(FOREST_DILATIONS)
+FOREST_PIXEL_INPUTS = ("depth", "optical_depth", "depth_in_sigma", "snr")
+FOREST_CELL_INPUTS = ("lsf", "z")
+FOREST_INPUTS = FOREST_FOLD * len(FOREST_PIXEL_INPUTS) + len(FOREST_CELL_INPUTS)
+FOREST_PIXEL_OUTPUTS = ("lyid_logit", "z_loc", "log_nhi", "log_b")
+FOREST_CELL_OUTPUTS = ("log_z_loc_error", "log_nhi_error", "log_b_error", "log_continuum", "log_continuum_error")
+FOREST_OUTPUTS = FOREST_FOLD * len(FOREST_PIXEL_OUTPUTS) + len(FOREST_CELL_OUTPUTS)
+FOREST_DROPOUT = 0.04
+
 # The paper's networks share another, uniform in rest wavelength.
 PAPER_PIXEL = 0.114
 PAPER_REST_WAVE = SEARCH_REST_RANGE[0] + PAPER_PIXEL * np.arange(16360)
@@ -57,6 +79,9 @@ PAPER_REST_WAVE = SEARCH_REST_RANGE[0] + PAPER_PIXEL * np.arange(16360)
 def rest_pixel(wave_rest: float) -> float:
     """Position on the lean grid, where pixel i spans i to i + 1."""
     return float(C_KMS * np.log(wave_rest / REST_START) / PIXEL_KMS)
+
+
+DLA_LAST_PIXEL = int(rest_pixel(LYMAN_ALPHA) + 3000 / PIXEL_KMS)  # with room for infall, and redshift errors
 
 
 @dataclass(frozen=True)
@@ -74,6 +99,12 @@ LAYOUTS = {
     ("screen", "lean"): Layout(_LEAN_GRID, SEED_INPUTS + SCREEN_TRANSITION_INPUTS, ("system", *SCREEN_TRANSITIONS)),
     ("judge", "lean"): Layout(
         _LEAN_GRID, SEED_INPUTS + SYSTEM_INPUTS + JUDGE_TRANSITION_INPUTS, ("system", *TRANSITIONS)
+    ),
+    ("dlas", "lean"): Layout(_LEAN_GRID, DLA_BIN_INPUTS + DLA_STEP_INPUTS, DLA_OUTPUTS),
+    ("forest", "lean"): Layout(
+        f"windows of {FOREST_WINDOW_PIXELS} pixels of {FOREST_PIXEL_KMS} km/s, in cells of {FOREST_FOLD}",
+        FOREST_PIXEL_INPUTS + FOREST_CELL_INPUTS,
+        FOREST_PIXEL_OUTPUTS + FOREST_CELL_OUTPUTS,
     ),
     ("continuum", "paper"): Layout(_PAPER_GRID, ("flux",), ("continuum",)),
     ("lines", "paper"): Layout(_PAPER_GRID, ("normalised_flux",), ("continuum_logit", "line_logit")),

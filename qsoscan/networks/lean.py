@@ -29,6 +29,24 @@ class Convolution(layers.Layer):
         return ops.relu(features) if self.relu else features
 
 
+class DilatedConvolution(Convolution):
+    """Three taps, `dilation` apart. The spectrum is wrapped into rows of that length, and convolved down them."""
+
+    def __init__(self, filters: int, dilation: int, **kwargs: Any) -> None:
+        super().__init__(filters, 3, **kwargs)
+        self.dilation = dilation
+
+    def call(self, features: Any) -> Any:
+        count, channels = ops.shape(features)[0], features.shape[-1]
+        wrapped = ops.reshape(features, (count, -1, self.dilation, channels))
+        kernel = ops.reshape(self.kernel, (self.size, 1, channels, self.filters))
+        convolved = ops.relu(ops.add(ops.conv(wrapped, kernel, 1, "same"), self.bias))
+        return ops.reshape(convolved, (count, 1, -1, self.filters))
+
+    def compute_output_shape(self, input_shape: tuple[int, ...]) -> tuple[int, ...]:
+        return (*input_shape[:-1], self.filters)
+
+
 class PositionBias(layers.Layer):
     """A learned offset for each place on the rest-frame grid."""
 
@@ -88,6 +106,28 @@ def build_lines(filters: int = 32, deep_filters: int = 32, fine_layers: int = 1)
     middle = _refine(middle + _up(coarse, deep_filters, 4))
     fine = _refine(fine + _up(middle, filters, 2), fine_layers - fine_layers // 2)
     return keras.Model(cells, _head(fine, layout.FOLD * len(layout.LINE_OUTPUTS)))
+
+
+def _sliding_window(inputs: Any, filters: int, dilations: tuple[int, ...]) -> Any:
+    """Features of the window about each place, for all places at once: dilation stands in for pooling's strides."""
+    features = Convolution(filters, 3)(inputs)
+    for dilation in dilations:
+        features = features + DilatedConvolution(filters, dilation)(features)
+    return features
+
+
+def build_dlas(filters: int = 32) -> keras.Model:
+    steps = keras.Input((1, layout.DLA_STEPS, layout.DLA_INPUTS))
+    return keras.Model(steps, _head(_sliding_window(steps, filters, (1, 2, 4, 8, 1)), len(layout.DLA_OUTPUTS)))
+
+
+def build_forest(filters: int = 48) -> keras.Model:
+    """Gives FOREST_OUTPUTS and then the latent layer, for any multiple of the widest dilation in cells."""
+    cells = keras.Input((1, None, layout.FOREST_INPUTS))
+    features = _sliding_window(cells, filters, layout.FOREST_DILATIONS)
+    latent = Convolution(layout.FOREST_LATENT, 1, relu=False, dtype="float32")(features)
+    outputs = _head(layers.Dropout(layout.FOREST_DROPOUT, dtype="float32")(latent), layout.FOREST_OUTPUTS)
+    return keras.Model(cells, layers.Concatenate(dtype="float32")([outputs, latent]))
 
 
 def _perceptron(inputs: int, width: int, depth: int, outputs: int) -> keras.Model:

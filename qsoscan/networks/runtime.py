@@ -39,7 +39,7 @@ def choose_gpu(visible_gpus: int, local_rank: int, device: str) -> int | None:
     return local_rank % visible_gpus if visible_gpus and device != "cpu" else None
 
 
-def _import_keras_quietly() -> Any:
+def import_keras_quietly() -> Any:
     """TensorFlow prints notices as it loads, before any log level applies; a job would repeat them per rank."""
     standard_error = os.dup(2)
     try:
@@ -64,7 +64,7 @@ def place(device: str = "auto", precision: str = "auto", local_rank: int = 0, th
     _keep_freed_memory()
     if device == "cpu":
         os.environ["JAX_PLATFORMS"] = "cpu"
-    keras = _import_keras_quietly()
+    keras = import_keras_quietly()
     if _on_tensorflow():
         import tensorflow as tf
 

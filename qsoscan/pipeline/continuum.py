@@ -43,12 +43,15 @@ class Continuum:
 
     level: np.ndarray
     poor: np.ndarray
+    trust: np.ndarray  # in each cell's being unabsorbed; zero where the continuum was given, not fitted
 
 
 def to_cells(gridded: Gridded) -> Cells:
     flux, weight = _sum_cells(gridded.weight, gridded.weighted_flux)
-    sampled_flux, sampled_weight = flux[:, FIRST_SEARCHED_CELL::5], weight[:, FIRST_SEARCHED_CELL::5]
-    seen = sampled_weight > 0
+    sampled_flux, seen = flux[:, FIRST_SEARCHED_CELL % 5 :: 5], weight[:, FIRST_SEARCHED_CELL % 5 :: 5] > 0
+    # The forest sets the scale only of a spectrum that has nothing else.
+    seen[:, : FIRST_SEARCHED_CELL // 5] &= ~seen[:, FIRST_SEARCHED_CELL // 5 :].any(axis=1, keepdims=True)
+    sampled_weight = weight[:, FIRST_SEARCHED_CELL % 5 :: 5] * seen
     # A median resists spikes, and the floor keeps empty sky finite.
     with np.errstate(all="ignore"):
         floor = 0.3 / np.sqrt(sampled_weight.sum(axis=1) / seen.sum(axis=1))
@@ -63,11 +66,21 @@ def to_cells(gridded: Gridded) -> Cells:
 def fit_continuum(cells: Cells, outputs: np.ndarray) -> Continuum:
     """Finish the autoencoder's (spectra, CELLS, CONTINUUM_OUTPUTS) estimate."""
     level = np.exp(np.clip(outputs[..., 0], -8, 8))
-    unabsorbed = expit(-outputs[..., 1])
-    _filter_residual(level, cells.flux, cells.weight, unabsorbed * unabsorbed)
+    trust = expit(-outputs[..., 1]) ** 2
+    _filter_residual(level, cells.flux, cells.weight, trust)
     seen = cells.weight[:, FIRST_SEARCHED_CELL:] > 0
     wrong_redshift_logit = (outputs[:, FIRST_SEARCHED_CELL:, 2] * seen).sum(axis=1)
-    return Continuum(level * cells.scale[:, None], wrong_redshift_logit > 0)
+    return Continuum(level * cells.scale[:, None], wrong_redshift_logit > 0, trust)
+
+
+def under_wings(cells: Cells, continuum: Continuum, rows: np.ndarray, transmission: np.ndarray) -> np.ndarray:
+    """The level that metal lines absorb from, given the transmission of the damped systems in some `rows`."""
+    level, scale = continuum.level.copy(), cells.scale[rows, None]
+    shaded = level[rows] * transmission / scale
+    # The fit may have followed a faint wing already.
+    _filter_residual(shaded, cells.flux[rows], cells.weight[rows], continuum.trust[rows])
+    level[rows] = shaded * scale
+    return level
 
 
 def sample_cells(gridded: Gridded, image: np.ndarray) -> np.ndarray:

@@ -4,8 +4,9 @@ import numpy as np
 
 from qsoscan.catalog.schema import TABLES
 from qsoscan.jit import compiled
-from qsoscan.networks.layout import FOLD, PIXEL_KMS, SEARCH_REST_RANGE
+from qsoscan.networks.layout import CELLS, DLA_LAST_PIXEL, FOLD, PIXEL_KMS, SEARCH_REST_RANGE
 from qsoscan.physics.atomic import C_KMS
+from qsoscan.pipeline.continuum import Cells
 from qsoscan.pipeline.grid import Gridded
 from qsoscan.pipeline.medians import row_medians
 from qsoscan.pipeline.strip import Strip
@@ -13,6 +14,7 @@ from qsoscan.spectra import usable_ivar
 
 MIN_GAP_PIXELS = 5
 MIN_COVERED_PIXELS = 50
+MIN_DAMPED_CELLS = 16
 LIMIT_SIGMA = 3.0
 # Medians of every pixel would cost more than resampling them.
 SNR_SAMPLES, LIMIT_SAMPLES = 512, 96
@@ -20,15 +22,36 @@ SNR_SAMPLES, LIMIT_SAMPLES = 512, 96
 
 def find_coverage(gridded: Gridded, strip: Strip) -> tuple[np.ndarray, np.ndarray]:
     """Rows of `coverage`, and whether each spectrum has enough good pixels to be searched."""
-    row, start, stop = np.array(_good_runs(strip), np.int64).reshape(-1, 3).T.copy()
-    searchable = np.bincount(row, stop - start, len(gridded)) >= MIN_COVERED_PIXELS
-    origin = strip.origin[row]
-    rows = TABLES["coverage"].rows(
-        row.size, spectrum=row, search=b"metals", wave_min=gridded.observed_wave(row, start - origin),
-        wave_max=gridded.observed_wave(row, stop - origin),
-    )  # fmt: skip
+    row, start, stop, searchable = _runs(strip.weight, strip.start, strip.stop, MIN_GAP_PIXELS, MIN_COVERED_PIXELS)
+    rows = _rows(gridded, b"metals", row, start - strip.origin[row], stop - strip.origin[row])
     rows["ew_limit"] = LIMIT_SIGMA * row_medians(_sample_errors(strip, start, stop)) * rows["wave_min"]
     return rows, searchable
+
+
+def damped_coverage(gridded: Gridded, cells: Cells) -> tuple[np.ndarray, np.ndarray]:
+    """Likewise for the search for damped systems."""
+    origin = np.arange(len(gridded)) * CELLS
+    row, start, stop, searchable = _runs(
+        cells.weight.ravel(), origin, origin + DLA_LAST_PIXEL // FOLD, 1, MIN_DAMPED_CELLS
+    )
+    return _rows(gridded, b"dlas", row, FOLD * (start - origin[row]), FOLD * (stop - origin[row])), searchable
+
+
+def _runs(
+    weight: np.ndarray, start: np.ndarray, stop: np.ndarray, min_gap: int, min_covered: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Row, start and stop of the good runs of the spectra that have enough of them, and which spectra do."""
+    runs = np.array(_good_runs(weight, start, stop, min_gap), np.int64).reshape(-1, 3)
+    searchable = np.bincount(runs[:, 0], runs[:, 2] - runs[:, 1], start.size) >= min_covered
+    row, first, last = runs[searchable[runs[:, 0]]].T.copy()
+    return row, first, last, searchable
+
+
+def _rows(gridded: Gridded, search: bytes, row: np.ndarray, start: np.ndarray, stop: np.ndarray) -> np.ndarray:
+    return TABLES["coverage"].rows(
+        row.size, spectrum=row, search=search, wave_min=gridded.observed_wave(row, start),
+        wave_max=gridded.observed_wave(row, stop),
+    )  # fmt: skip
 
 
 def median_snr(gridded: Gridded) -> np.ndarray:
@@ -41,17 +64,16 @@ def median_snr(gridded: Gridded) -> np.ndarray:
 
 
 @compiled
-def _good_runs(strip: Strip) -> list[tuple[int, int, int]]:
+def _good_runs(weights: np.ndarray, starts: np.ndarray, stops: np.ndarray, min_gap: int) -> list[tuple[int, int, int]]:
     """The row, start and stop of each run of pixels with no long gap."""
     runs = []
-    for row in range(strip.start.size):
-        start = strip.start[row]
-        weight, first, last = strip.weight[start : strip.stop[row]], -1, -1
+    for row, start in enumerate(starts):
+        weight, first, last = weights[start : stops[row]], -1, -1
         for pixel in range(weight.size):
             if weight[pixel] > 0:
                 if first < 0:
                     first = pixel
-                elif pixel - last >= MIN_GAP_PIXELS:
+                elif pixel - last >= min_gap:
                     runs.append((row, start + first, start + last))
                     first = pixel
                 last = pixel + 1

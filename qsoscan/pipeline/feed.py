@@ -14,18 +14,18 @@ from qsoscan.pipeline.scan import Stopwatch
 from qsoscan.readers.formats import open_source
 from qsoscan.readers.inputs import InputFile
 from qsoscan.readers.redshifts import RedshiftTable
-from qsoscan.readers.source import NoRedshifts, NotSpectra, Source
+from qsoscan.readers.source import Hints, NoRedshifts, NotSpectra, Source
 from qsoscan.spectra import Spectra
 
 CHUNK_SPECTRA = 64
-SCANNED_COLUMNS = ["snr", "status", "flags", "ai", "bi"]
+SCANNED_COLUMNS = ["snr", "status", "flags", "ai", "bi", "latent_distance"]
 
 
 @dataclass(frozen=True)
 class ReadOptions:
     redshifts: RedshiftTable | None = None
     z: float | None = None
-    resolving_power: float | None = None
+    hints: Hints = field(default_factory=Hints)
 
 
 @dataclass
@@ -65,7 +65,8 @@ class Feed:
         record = FileRecord(os.fsencode(file.path).decode(errors="backslashreplace").encode())
         self.records.append(record)
         try:
-            with open_source(Path(file.path), file.named_by_user, self.options.resolving_power) as source:
+            with open_source(Path(file.path), file.named_by_user, self.options.hints) as source:
+                record.message = source.note
                 record.spectra = self._describe(file, source, record)
                 quasars = np.flatnonzero(record.spectra["status"] == b"ok")
                 for first in range(0, quasars.size, CHUNK_SPECTRA):
@@ -116,7 +117,7 @@ class Feed:
             tables[name] = found[name].compress(found[name]["spectrum"] >= 0)
         # Dropped rows leave gaps among the system keys, and those would make keys depend on the units.
         systems = np.unique(tables["absorbers"]["system"])
-        for rows in (tables["absorbers"], tables["lines"]):
+        for rows in (tables["absorbers"], tables["lines"], tables["dlas"]):
             rows["system"] = np.where(rows["system"] >= 0, np.searchsorted(systems, rows["system"]), -1)
         files = TABLES["files"].rows(
             len(records), file=[record.path for record in records], status=[record.status for record in records],

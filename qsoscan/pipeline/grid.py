@@ -106,11 +106,11 @@ def _resample(
         source, share = first[start - offset : stop - offset], shares[start - offset : stop - offset]
         weight_out, flux_out = weight[row, start:stop], weighted_flux[row, start:stop]
         for pixel in range(stop - start):
-            native = np.uint64(source[pixel])
+            at = np.uint64(source[pixel])
             total_weight = total_flux = np.float32(0)
             for tap in range(MIN_TAPS):  # unrolled; only pixels finer than the grid's need more
-                total_weight += share[pixel, tap] * native_weight[native + np.uint64(tap)]
-                total_flux += share[pixel, tap] * native_flux[native + np.uint64(tap)]
+                total_weight += share[pixel, tap] * native_weight[at + np.uint64(tap)]
+                total_flux += share[pixel, tap] * native_flux[at + np.uint64(tap)]
             weight_out[pixel], flux_out[pixel] = total_weight, total_flux
         for tap in range(MIN_TAPS, taps):
             for pixel in range(stop - start):

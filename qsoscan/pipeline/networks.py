@@ -1,6 +1,7 @@
 """The four networks of a search, behind functions that keep their input shapes few."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,8 @@ from qsoscan.networks.store import StoredNetwork, load_network
 from qsoscan.pipeline.continuum import Cells, Continuum, fit_continuum
 from qsoscan.pipeline.strip import Strip
 
-NETWORKS = ("continuum", "lines", "screen", "judge")  # each learns from the output of those before it
+# Each of the first four learns from the output of those before it.
+NETWORKS = ("continuum", "lines", "screen", "judge", "dlas", "forest")
 
 
 def load_networks(directory: Path | None, names: tuple[str, ...] = NETWORKS) -> dict[str, StoredNetwork]:
@@ -20,7 +22,8 @@ def load_networks(directory: Path | None, names: tuple[str, ...] = NETWORKS) -> 
 class Networks:
     def __init__(self, stored: Mapping[str, StoredNetwork]) -> None:
         self.stored = stored
-        self.infer: dict[str, Inference] = {name: compile_inference(one.build()) for name, one in stored.items()}
+        # Built on first use: most runs have no echelle spectrum.
+        self.infer: Callable[[str], Inference] = cache(lambda name: compile_inference(stored[name].build()))
 
     def __reduce__(self) -> tuple[type, tuple[Mapping[str, StoredNetwork]]]:
         return Networks, (self.stored,)
@@ -29,7 +32,7 @@ class Networks:
         return fit_continuum(cells, self._infer_padded("continuum", cells.network_inputs(), 8))
 
     def lines(self, strip: Strip) -> np.ndarray:
-        return self.infer["lines"](strip.inputs[None, None])[0, 0]
+        return self.infer("lines")(strip.inputs[None, None])[0, 0]
 
     def screen(self, inputs: np.ndarray) -> np.ndarray:
         return self._infer_padded("screen", inputs, 256)
@@ -37,7 +40,13 @@ class Networks:
     def judge(self, inputs: np.ndarray) -> np.ndarray:
         return self._infer_padded("judge", inputs, 64)
 
+    def dlas(self, inputs: np.ndarray) -> np.ndarray:
+        return self._infer_padded("dlas", inputs, 8)[:, 0]
+
+    def forest(self, inputs: np.ndarray) -> np.ndarray:
+        return self.infer("forest")(inputs[None, None])[0, 0]
+
     def _infer_padded(self, name: str, inputs: np.ndarray, step: int) -> np.ndarray:
         padded = input_buffer(max(-(-len(inputs) // step), 1) * step, *inputs.shape[1:])
         padded[: len(inputs)] = inputs
-        return self.infer[name](padded)[: len(inputs)]
+        return self.infer(name)(padded)[: len(inputs)]

@@ -11,9 +11,11 @@ import numpy as np
 from qsoscan.catalog.schema import TABLES, Flag, Tables, empty_tables
 from qsoscan.pipeline.candidates import find_candidates
 from qsoscan.pipeline.contenders import make_contenders
-from qsoscan.pipeline.continuum import Cells, Continuum, to_cells
-from qsoscan.pipeline.coverage import find_coverage, median_snr
+from qsoscan.pipeline.continuum import Cells, Continuum, to_cells, under_wings
+from qsoscan.pipeline.coverage import damped_coverage, find_coverage, median_snr
+from qsoscan.pipeline.damped import damped_inputs, find_damped, link_to_metals, wing_transmission
 from qsoscan.pipeline.flags import raise_flag
+from qsoscan.pipeline.forest.rows import MAX_LATENT_DISTANCE, search_forests
 from qsoscan.pipeline.grid import Gridded, to_grid
 from qsoscan.pipeline.guesses import DECOY, make_guesses
 from qsoscan.pipeline.measure import measure_features
@@ -59,6 +61,7 @@ def scan(
     prepared: Prepared,
     continuum: Continuum | None = None,
     decoys: bool = False,
+    refine: bool = True,
     timed: Stopwatch | None = None,
 ) -> Tables:
     """Search the spectra, with the given continuum or else a fitted one. Keys count from zero.
@@ -68,9 +71,17 @@ def scan(
     timed = timed or Stopwatch()
     gridded = prepared.gridded
     with timed("continuum"):
-        continuum = continuum or networks.continuum(prepared.cells)
+        continuum = continuum or choose_continuum(networks, prepared)
+    with timed("damped systems"):
+        dla_coverage, has_forest = damped_coverage(gridded, prepared.cells)
+        rows = np.flatnonzero(has_forest)
+        inputs = damped_inputs(gridded, prepared.cells, continuum.level, rows)
+        dlas = find_damped(gridded, prepared.cells, rows, networks.dlas(inputs))
+        level = under_wings(prepared.cells, continuum, *wing_transmission(gridded, dlas))
+    with timed("forest"):
+        forests = search_forests(networks, gridded, dlas, refine)
     with timed("normalise"):
-        strip = make_strip(gridded, continuum.level)
+        strip = make_strip(gridded, level)
         coverage, searchable = find_coverage(gridded, strip)
         strip.stop[~searchable] = strip.start[~searchable]
     with timed("U-Net"):
@@ -84,17 +95,37 @@ def scan(
         if decoys:
             verdicts.members["named"] &= np.append(contenders.kind, 0)[verdicts.members["contender"]] == DECOY
     with timed("measure"):
-        measured = measure_features(gridded, continuum.level, strip, outputs, verdicts.features)
+        measured = measure_features(gridded, level, strip, outputs, verdicts.features)
         lines, absorbers = make_rows(gridded, contenders, verdicts, measured, continuum.poor)
-        spectra = _spectrum_rows(prepared, searchable, continuum.poor, bals, outflow_covered)
-    coverage = coverage[searchable[coverage["spectrum"]]]
-    return empty_tables() | dict(spectra=spectra, lines=lines, absorbers=absorbers, bals=bals, coverage=coverage)
+        link_to_metals(dlas, absorbers)
+        coverage = np.concatenate((coverage, dla_coverage, forests.coverage))
+        coverage = coverage.take(np.lexsort((coverage["wave_min"], coverage["spectrum"])))
+        poor = continuum.poor & searchable
+        raise_flag(dlas["flags"], Flag.POOR_CONTINUUM, poor[dlas["spectrum"]])
+        spectra = _spectrum_rows(prepared, coverage, poor, bals, outflow_covered, forests.latent_distance)
+    found = dict(lines=lines, absorbers=absorbers, dlas=dlas, forest=forests.components, bals=bals)
+    return empty_tables() | found | dict(spectra=spectra, coverage=coverage)
+
+
+def choose_continuum(networks: Networks, prepared: Prepared) -> Continuum:
+    """A fitted one, except for spectra that came normalised."""
+    continuum = networks.continuum(prepared.cells)
+    for batch, rows in prepared.gridded.batch_rows():
+        if batch.normalised:
+            continuum.level[rows], continuum.poor[rows], continuum.trust[rows] = 1, False, 0
+    return continuum
 
 
 def _spectrum_rows(
-    prepared: Prepared, searchable: np.ndarray, poor: np.ndarray, bals: np.ndarray, outflow_covered: np.ndarray
+    prepared: Prepared,
+    coverage: np.ndarray,
+    poor: np.ndarray,
+    bals: np.ndarray,
+    outflow_covered: np.ndarray,
+    latent_distance: np.ndarray,
 ) -> np.ndarray:
-    count = searchable.size
+    count = poor.size
+    searchable = np.bincount(coverage["spectrum"], minlength=count) > 0
     has_data = np.concatenate([batch.has_good_pixels() for batch in prepared.gridded.batches])
     status = np.select([searchable, has_data], [b"ok", b"no_coverage"], b"no_good_pixels")
     indices = {
@@ -102,8 +133,15 @@ def _spectrum_rows(
         for name in ("ai", "bi")
     }
     spectra = TABLES["spectra"].rows(
-        count, spectrum=np.arange(count), z_qso=prepared.gridded.z_qso, snr=prepared.snr, status=status, **indices
+        count,
+        spectrum=np.arange(count),
+        z_qso=prepared.gridded.z_qso,
+        snr=prepared.snr,
+        status=status,
+        latent_distance=latent_distance,
+        **indices,
     )
-    raise_flag(spectra["flags"], Flag.POOR_CONTINUUM, poor & searchable)
+    raise_flag(spectra["flags"], Flag.POOR_CONTINUUM, poor)
+    raise_flag(spectra["flags"], Flag.UNFAMILIAR, latent_distance > MAX_LATENT_DISTANCE)
     raise_flag(spectra["flags"], Flag.TROUGH, bals["spectrum"])
     return spectra

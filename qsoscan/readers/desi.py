@@ -14,6 +14,7 @@ from qsoscan.jit import compiled
 from qsoscan.physics.atomic import C_KMS
 from qsoscan.readers.fits import FitsFile, columns_of, open_fits, read_columns
 from qsoscan.readers.source import (
+    Hints,
     NoRedshifts,
     NotSpectra,
     Source,
@@ -45,7 +46,7 @@ def is_coadd(fits: FitsFile) -> bool:
     return any(f"{arm}_{image}" in fits.names for arm in ARM_BITS for image in ("WAVELENGTH", "FLUX"))
 
 
-def open_coadd(fits: FitsFile, resolving_power: float | None) -> Source:
+def open_coadd(fits: FitsFile, hints: Hints) -> Source:
     fits.check_whole()
     fibermap_hdu = fits.named("FIBERMAP")
     if "expid" in columns_of(fibermap_hdu):
@@ -66,7 +67,7 @@ def open_coadd(fits: FitsFile, resolving_power: float | None) -> Source:
         "DESI", [b"%d" % one for one in targetid.tolist()], targetid, fibermap.get("target_ra", unknown),
         fibermap.get("target_dec", unknown), (fiber_status & FATAL_FIBER_BITS) > 0,
         partial(_classify, fits.path, targetid, fibermap.get("objtype", np.full(targetid.size, "TGT"))),
-        partial(_read_rows, arms, wave, offsets, resolving_power),
+        partial(_read_rows, arms, wave, offsets, hints.resolving_power),
     )  # fmt: skip
 
 

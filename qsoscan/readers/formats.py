@@ -5,25 +5,26 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from qsoscan.errors import UnreadableFile
-from qsoscan.readers import desi, sdss
+from qsoscan.readers import desi, sdss, tables
 from qsoscan.readers.fits import FitsFile, columns_of, is_fits, open_fits
-from qsoscan.readers.source import NotSpectra, Source
+from qsoscan.readers.source import Hints, NotSpectra, Source
 
 # A test and a reader for each format.
 FORMATS = {
     "SDSS spec": (sdss.is_spec, sdss.open_spec),
     "SDSS spSpec": (sdss.is_spspec, sdss.open_spspec),
     "DESI coadd": (desi.is_coadd, desi.open_coadd),
+    "table of wavelength and flux": (tables.is_table, tables.open_table),
 }
 
 
 @contextmanager
-def open_source(path: Path, named_by_user: bool, resolving_power: float | None = None) -> Iterator[Source]:
-    """Archives hold logs and checksums too: a file met in a directory is expected to be FITS only if named so."""
+def open_source(path: Path, named_by_user: bool, hints: Hints) -> Iterator[Source]:
     if not is_fits(path):
-        if named_by_user or path.name.lower().removesuffix(".gz").endswith((".fits", ".fit")):
+        if path.name.lower().removesuffix(".gz").endswith((".fits", ".fit")):
             raise UnreadableFile("it is not a FITS file" if path.stat().st_size else "it is empty")
-        raise NotSpectra("not a FITS file")
+        yield tables.open_text_table(path, named_by_user, hints)
+        return
     with open_fits(path) as fits:
         reader = next((reader for recognises, reader in FORMATS.values() if recognises(fits)), None)
         if reader is None:
@@ -31,7 +32,7 @@ def open_source(path: Path, named_by_user: bool, resolving_power: float | None =
             if _is_catalog(fits):
                 raise NotSpectra("a table of objects, not spectra")
             raise UnreadableFile(f"it is none of the known formats: {', '.join(FORMATS)}")
-        yield reader(fits, resolving_power)
+        yield reader(fits, hints)
 
 
 def _is_catalog(fits: FitsFile) -> bool:

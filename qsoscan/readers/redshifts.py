@@ -1,7 +1,6 @@
 """The user's table of quasar redshifts."""
 
 import csv
-import gzip
 import re
 from collections.abc import Collection, Iterable
 from itertools import islice
@@ -15,6 +14,7 @@ from qsoscan.readers.fits import columns_of, is_fits, open_fits, read_columns
 from qsoscan.readers.sdss import KEY_COLUMNS as SDSS_COLUMNS
 from qsoscan.readers.sdss import sdss_key
 from qsoscan.readers.source import Source
+from qsoscan.readers.text import MISSING, open_text
 
 # In order of preference. DR12Q has only Z_VI.
 Z_COLUMNS = ("z", "z_qso", "zqso", "redshift", "z_vi")
@@ -23,7 +23,6 @@ USED_COLUMNS = (*Z_COLUMNS, *(name for key in KEYS for name in key))
 WANTED = "a redshift column (Z, Z_QSO, REDSHIFT or Z_VI), and TARGETID, or PLATE, MJD and FIBERID, or FILE"
 MAX_DISAGREEMENT_KMS = 3000.0
 MAX_TITLE_LINES = 200
-MISSING = ("", "nan", "na", "n/a", "#n/a", "null", "none", "-", "--")
 
 
 class Lookup:
@@ -87,7 +86,7 @@ def _read_fits(path: Path) -> dict[str, np.ndarray]:
 
 
 def _read_text(path: Path) -> dict[str, np.ndarray]:
-    with (gzip.open if path.suffix == ".gz" else open)(path, "rt", encoding="utf-8-sig", newline="") as stream:
+    with open_text(path) as stream:
         header_line, delimiter, names = _find_header(stream)
         wanted = {name: names.index(name) for name in USED_COLUMNS if name in names}
         cells: dict[str, list[str | float]] = {name: [] for name in wanted}

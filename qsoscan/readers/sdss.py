@@ -7,7 +7,15 @@ import numpy as np
 from qsoscan.errors import UnreadableFile
 from qsoscan.physics.atomic import C_KMS
 from qsoscan.readers.fits import FitsFile, columns_of, read_columns
-from qsoscan.readers.source import NoRedshifts, Read, Source, check_pixel_count, checked_wavelengths, lsf_sigma_kms
+from qsoscan.readers.source import (
+    Hints,
+    NoRedshifts,
+    Read,
+    Source,
+    check_pixel_count,
+    checked_wavelengths,
+    lsf_sigma_kms,
+)
 from qsoscan.spectra import LSF_KNOTS, Spectra
 
 # FULLREJECT, NOSKY, NODATA, COMBINEREJ, BADSKYCHI and REDMONSTER. BRIGHTSKY pixels are sound, and many.
@@ -28,7 +36,7 @@ def is_spec(fits: FitsFile) -> bool:
     return {"flux", "loglam"} <= columns_of(fits.hdu(1))
 
 
-def open_spec(fits: FitsFile, resolving_power: float | None) -> Source:
+def open_spec(fits: FitsFile, hints: Hints) -> Source:
     pixels = fits.hdu(1)
     check_pixel_count(pixels.get_nrows())
     if "ivar" not in columns_of(pixels):
@@ -42,7 +50,9 @@ def open_spec(fits: FitsFile, resolving_power: float | None) -> Source:
     status = b"ok" if target.get("class", b"QSO").strip() == b"QSO" else b"not_quasar"
 
     def read(rows: np.ndarray, z_qso: np.ndarray) -> Spectra:
-        return _to_batch(read_columns(pixels, "flux", "loglam", "ivar", "and_mask", "wdisp"), z_qso, resolving_power)
+        return _to_batch(
+            read_columns(pixels, "flux", "loglam", "ivar", "and_mask", "wdisp"), z_qso, hints.resolving_power
+        )
 
     return _source(fits, target, b"sky_fiber" if warning & SKY_WARNING else status, warning & UNPLUGGED_WARNING, read)
 
@@ -52,7 +62,7 @@ def is_spspec(fits: FitsFile) -> bool:
     return len(primary.get_dims()) == 2 and "SPEC_CLN" in primary.read_header()
 
 
-def open_spspec(fits: FitsFile, resolving_power: float | None) -> Source:
+def open_spspec(fits: FitsFile, hints: Hints) -> Source:
     header = fits.hdu(0).read_header()
     check_pixel_count(int(np.prod(fits.hdu(0).get_dims())))
     target = _from_header(
@@ -66,7 +76,7 @@ def open_spspec(fits: FitsFile, resolving_power: float | None) -> Source:
         columns = {{"andmask": "and_mask", "dispersion": "wdisp"}[name]: values for name, values in extra.items()}
         columns["flux"], columns["ivar"] = flux, np.where(error > 0, error, np.inf) ** -2
         columns["loglam"] = header["COEFF0"] + header["COEFF1"] * np.arange(flux.size)
-        return _to_batch(columns, z_qso, resolving_power)
+        return _to_batch(columns, z_qso, hints.resolving_power)
 
     return _source(fits, target, b"sky_fiber" if header.get("OBJTYPE", "").strip() == "SKY" else status, False, read)
 

@@ -14,6 +14,15 @@ Read = Callable[[np.ndarray, np.ndarray], Spectra]  # from ascending rows, and t
 
 
 @dataclass(frozen=True)
+class Hints:
+    """What the user says of files that do not say it themselves."""
+
+    resolving_power: float | None = None
+    columns: tuple[str, ...] = ()  # of text tables, in order
+    normalised: bool = False  # of tables with no continuum column
+
+
+@dataclass(frozen=True)
 class Source:
     """The spectra of one open file. Arrays have a value for each; the pixels are read only on request."""
 
@@ -26,6 +35,7 @@ class Source:
     # The survey's own redshifts and statuses (`ok` for a quasar). Raises NoRedshifts if there are none.
     classify: Callable[[], tuple[np.ndarray, np.ndarray]]
     read: Read
+    note: str = ""  # anything that had to be assumed
 
 
 class NoRedshifts(Exception):

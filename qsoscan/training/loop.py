@@ -15,7 +15,7 @@ import numpy as np
 from qsoscan import __version__
 from qsoscan.errors import SetupError
 from qsoscan.files import atomic_path
-from qsoscan.mocks.sightlines import BATCH_SIZE, Stream
+from qsoscan.mocks.sightlines import Stream
 from qsoscan.networks.store import StoredNetwork, build_model, default_hyperparameters, file_stem, save_network
 from qsoscan.training.recipe import Recipe
 from qsoscan.training.supply import Examples, Seed, Supply, open_supply
@@ -75,6 +75,7 @@ def train(
                 save_network(
                     directory, model, recipe.network, recipe.architecture, hyperparameters=hyperparameters,
                     recipe={**settings, **effort, "qsoscan": __version__}, scores={"validation_loss": loss},
+                    **(recipe.describe(model, validation) if recipe.describe else {}),
                 )  # fmt: skip
             checkpoint.save(model, progress)
     checkpoint.remove()
@@ -119,7 +120,7 @@ def _training_batches(recipe: Recipe, supply: Supply, seed: Seed, progress: Prog
             slots = (made + np.arange(len(fresh[0]))) % recipe.pool_size
             pool[0][slots], pool[1][slots] = fresh
             made += slots.size
-            progress.mock_spectra += BATCH_SIZE
+            progress.mock_spectra += recipe.mocks_per_draw
         chosen = rng.integers(min(made, recipe.pool_size), size=recipe.batch_size)
         used += recipe.batch_size
         yield pool[0][chosen], pool[1][chosen]

@@ -12,15 +12,18 @@ DESCRIPTION = (
 # Share of the batches, and the median S/N per native pixel that gives all the same depth.
 SURVEYS = {"weave": (0.32, 3.8), "desi": (0.3, 4.5), "sdss": (0.38, 6.5)}
 Z_RANGES = {(0.4, 1.6): 0.1, (1.6, 2.2): 0.14, (2.1, 3.4): 0.46, (3.4, 4.8): 0.27, (4.8, 6.0): 0.03}
+HYDROGEN_Z_RANGES = {(2.0, 3.5): 0.7, (3.4, 4.8): 0.27, (4.8, 6.0): 0.03}
+BARE_DAMPED = 0.6
 
 
-def draw_mixture(rng: np.random.Generator) -> Mocks:
+def draw_mixture(rng: np.random.Generator, for_hydrogen: bool = False) -> Mocks:
     survey = str(rng.choice(list(SURVEYS), p=[share for share, _ in SURVEYS.values()]))
-    z_range = list(Z_RANGES)[rng.choice(len(Z_RANGES), p=list(Z_RANGES.values()))]
+    z_ranges = HYDROGEN_Z_RANGES if for_hydrogen else Z_RANGES
+    z_range = list(z_ranges)[rng.choice(len(z_ranges), p=list(z_ranges.values()))]
     population = Population(
         survey, z_range, SURVEYS[survey][1], snr_scatter_dex=0.42, outflow_fraction=0.18, with_oddities=True
     )
-    return draw_mocks(rng, population, BATCH_SIZE)
+    return draw_mocks(rng, replace(population, bare_damped=BARE_DAMPED) if for_hydrogen else population, BATCH_SIZE)
 
 
 def spoil_redshifts(rng: np.random.Generator, mocks: Mocks, fraction: float) -> tuple[Mocks, np.ndarray]:

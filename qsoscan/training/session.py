@@ -9,7 +9,7 @@ from qsoscan.errors import SetupError
 from qsoscan.networks import runtime
 from qsoscan.networks.layout import LAYOUTS
 from qsoscan.networks.store import default_hyperparameters, file_stem, load_network
-from qsoscan.training import continuum, lines, paper, systems
+from qsoscan.training import continuum, damped, forest, lines, paper, systems
 from qsoscan.training.loop import train
 from qsoscan.training.recipe import Recipe
 
@@ -17,13 +17,15 @@ from qsoscan.training.recipe import Recipe
 GPU_BATCH_FACTOR, GPU_REUSE_FACTOR = 6, 3
 
 
-def start_session(network: str, architecture: str, directory: Path) -> Recipe:
+def start_session(network: str, architecture: str, directory: Path, mocks: Path | None = None) -> Recipe:
     """Bind the process and return the recipe. A network learns from its forerunners in `directory`, if there."""
     if (network, architecture) not in LAYOUTS:
         raise SetupError(f"the {network} network has no `{architecture}` architecture")
+    if mocks and network != "forest":
+        raise SetupError("only the forest network learns from --mocks")
     directory.mkdir(parents=True, exist_ok=True)
     placement = runtime.place(precision="float32", threads=available_cores())
-    recipe = _recipe(network, architecture, directory)
+    recipe = _recipe(network, architecture, directory, mocks)
     if placement.device == "cpu":
         return recipe
     return replace(
@@ -32,11 +34,15 @@ def start_session(network: str, architecture: str, directory: Path) -> Recipe:
     )  # fmt: skip
 
 
-def _recipe(network: str, architecture: str, directory: Path) -> Recipe:
+def _recipe(network: str, architecture: str, directory: Path, mocks: Path | None) -> Recipe:
     if architecture == "paper":
         return paper.lines_recipe() if network == "lines" else paper.continuum_recipe()
     if network == "continuum":
         return continuum.recipe()
+    if network == "forest":
+        return forest.recipe(mocks)
+    if network == "dlas":
+        return damped.recipe(directory)
     return lines.recipe(directory) if network == "lines" else systems.recipe(network, directory)
 
 
@@ -48,6 +54,7 @@ def train_network(
     seed: int,
     patience: int,
     start_from: Path | None,
+    mocks: Path | None,
     hyperparameters: Sequence[tuple[str, int]],
     overwrite: bool,
 ) -> float:
@@ -56,7 +63,7 @@ def train_network(
     stem = directory / file_stem(network, architecture)
     if stem.with_suffix(".json").exists() and not (overwrite or stem.with_suffix(".checkpoint").exists()):
         raise SetupError(f"{directory} already holds a trained {stem.name}; give --overwrite to replace it")
-    recipe = start_session(network, architecture, directory)
+    recipe = start_session(network, architecture, directory, mocks)
     sizes = {name: size for name, size in default_hyperparameters(network, architecture).items() if type(size) is int}
     if unknown := dict(hyperparameters).keys() - sizes.keys():
         raise SetupError(f"{stem.name} has no size {min(unknown)!r}; it has {', '.join(sizes) or 'none'}")

@@ -51,6 +51,8 @@ SPACES: dict[tuple[str, str], Space] = {
     ("continuum", "paper"): _paper_continuum,
     ("continuum", "lean"): _lean(filters=[16, 32, 48], deep_filters=[32, 48, 64], latent=[48, 96, 192]),
     ("lines", "lean"): _lean(filters=[24, 32, 48], deep_filters=[16, 32, 48], fine_layers=[1, 2, 3]),
+    ("dlas", "lean"): _lean(filters=[16, 24, 32, 48]),
+    ("forest", "lean"): _lean(filters=[32, 48, 64]),
     ("screen", "lean"): _lean(width=[32, 64, 128], depth=[1, 2, 3]),
     ("judge", "lean"): _lean(width=[96, 160, 256], depth=[2, 4, 6]),
 }
@@ -65,16 +67,20 @@ def tune(network: str, architecture: str, directory: Path, trials: int, minutes:
     is_random = (network, architecture) == ("continuum", "paper")
     oracles = keras_tuner.oracles
     oracle = (oracles.RandomSearchOracle if is_random else oracles.BayesianOptimizationOracle)(
-        keras_tuner.Objective("validation_loss", "min"), trials, seed=seed + 1, hyperparameters=hyperparameters
+        keras_tuner.Objective("validation_loss", "min"),
+        trials,
+        seed=seed + 1,
+        hyperparameters=hyperparameters,
+        max_consecutive_failed_trials=1,
     )
 
     class Tuner(keras_tuner.Tuner):
-        def run_trial(self, trial: Any) -> float:
+        def run_trial(self, trial: Any, verbose: int) -> float:
             recipe = space(trial.hyperparameters, base)
             return train(recipe, Path(self.get_trial_dir(trial.trial_id)), minutes, seed, PATIENCE)
 
     tuner = Tuner(oracle, directory=project.parent, project_name=project.name)
-    tuner.search(verbose=0)
+    tuner.search(verbose=0)  # which is handed on to `run_trial`
     return {
         str(Path(tuner.get_trial_dir(trial.trial_id))): {"validation_loss": trial.score, **trial.hyperparameters.values}
         for trial in oracle.get_best_trials(trials)

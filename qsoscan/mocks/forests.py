@@ -1,0 +1,162 @@
+"""Echelle spectra of the Ly-alpha forest, labelled by a Voigt fit."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.special import ndtr
+
+from qsoscan.mocks import continua
+from qsoscan.mocks.fields import log_uniform, smooth_noise
+from qsoscan.mocks.hydrogen import effective_optical_depth
+from qsoscan.mocks.metals import draw_bare_lines, imprint
+from qsoscan.mocks.noise import mask_runs
+from qsoscan.mocks.sightlines import Stream
+from qsoscan.physics.atomic import C_KMS, FWHM_PER_SIGMA, LYMAN_ALPHA, REST_WAVE, TRANSITIONS
+from qsoscan.physics.components import make_pixels, observed_transmission, optical_depth, position_of, redshift_of
+from qsoscan.spectra import LSF_KNOTS, Spectra
+
+REST_RANGE, MIDDLE_REST = (1022.0, 1226.0), 1117.0
+# The column-density distribution: its slope between these log N_HI (Kim et al. 2013, Prochaska et al. 2014).
+CDDF_EDGES, CDDF_SLOPES = (11.8, 13.0, 14.3, 17.0, 19.6), (1.02, 1.52, 1.85, 1.3)
+CLUSTERING = 0.42  # scatter of the log of the density of lines
+MEAN_WIDTH_KMS = 19.3  # the equivalent width of the average component, net of overlaps
+# Per 50,000 km/s, and observed equivalent widths in km/s. Mg I stands in for any single line.
+INTERLOPERS = {"CIV_1548": (3.0, 4.0, 80.0), "MgI_2852": (14.0, 1.2, 35.0)}
+CONTINUUM_ERROR, ZERO_LEVEL_ERROR = 0.01, 0.006
+# From the positions of the model's samples: their optical depth, and the components that a fit should start from.
+Absorption = Callable[[np.random.Generator, np.ndarray], tuple[np.ndarray, np.ndarray]]
+
+
+def draw_components(rng: np.random.Generator, position: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Clustered Voigt components, as many as give the observed mean flux. An `Absorption`."""
+    grid = np.arange(position[0] - 200, position[-1] + 200, 20.0)
+    field = 0.75 * smooth_noise(rng, 1, grid, 50.0)[0] + 0.66 * smooth_noise(rng, 1, grid, 260.0)[0]
+    tau_eff = effective_optical_depth(redshift_of(grid))
+    expected = 20.0 * tau_eff * (1 + 0.33 * tau_eff) / MEAN_WIDTH_KMS * np.exp(CLUSTERING * field - CLUSTERING**2 / 2)
+    cell = np.repeat(np.arange(grid.size), rng.poisson(expected * rng.lognormal(0, 0.08)))
+    # Stronger lines lie in denser places.
+    quantile = ndtr(0.3 * (field[cell] - CLUSTERING) + np.sqrt(1 - 0.3**2) * rng.normal(size=cell.size))
+    log_nhi = np.linspace(CDDF_EDGES[0], CDDF_EDGES[-1], 400)
+    slope = np.take(CDDF_SLOPES, np.searchsorted(CDDF_EDGES[1:-1], log_nhi)) + rng.normal(0, 0.02)
+    cumulative = np.cumsum(10 ** np.cumsum((1 - slope) * np.diff(log_nhi)[0]))
+    log_nhi = np.interp(quantile, cumulative / cumulative[-1], log_nhi)
+    # Thermal widths follow the temperature-density relation, and expansion and blending add a long tail.
+    thermal = 14.0 * 10 ** (0.1 * (np.minimum(log_nhi, 15) - 13)) * rng.lognormal(0, 0.24, cell.size)
+    b_kms = np.hypot(thermal * rng.lognormal(0, 0.06), rng.lognormal(np.log(17.5), 0.75, cell.size)).clip(8, 130)
+    components = np.column_stack((grid[cell] + rng.uniform(-10, 10, cell.size), log_nhi, np.log(b_kms)))
+    return optical_depth(position, components), components
+
+
+@dataclass(frozen=True)
+class ForestPopulation:
+    """What to draw: each range is sampled uniformly in its logarithm. The defaults are the standard test forests."""
+
+    z_range: tuple[float, float] = (2.5, 2.5)  # of the middle of the forest
+    snr_range: tuple[float, float] = (30.0, 30.0)  # per pixel
+    resolving_power_range: tuple[float, float] = (45_000.0, 45_000.0)
+    pixel_kms_range: tuple[float, float] = (2.5, 2.5)
+    absorption: Absorption = draw_components
+
+
+STANDARD_FORESTS = ForestPopulation()
+ALL_FORESTS = ForestPopulation((2.0, 4.5), (5.0, 200.0), (20_000.0, 100_000.0), (1.0, 10.0))
+
+
+@dataclass(frozen=True)
+class ForestMock:
+    """One spectrum and its truth."""
+
+    spectrum: Spectra
+    continuum: np.ndarray
+    estimated_continuum: np.ndarray  # as an astronomer might supply it
+    hydrogen_only: Spectra  # normalised, with the same noise, and no metals or errors of level
+    components: np.ndarray
+    is_voigt: bool  # if not, `components` are only a start for a fit
+
+    def with_continuum(self) -> Spectra:
+        return self.spectrum.divided_by(self.estimated_continuum)
+
+
+def forest_mocks(population: ForestPopulation, count: int, seed: int) -> Iterator[ForestMock]:
+    return (draw_forest_mock(np.random.default_rng([Stream.TEST, seed, index]), population) for index in range(count))
+
+
+def draw_forest_mock(rng: np.random.Generator, population: ForestPopulation) -> ForestMock:
+    z, snr, resolving_power, pixel_kms = (
+        float(log_uniform(rng, *bounds, 1)[0])
+        for bounds in (
+            population.z_range, population.snr_range, population.resolving_power_range, population.pixel_kms_range
+        )
+    )  # fmt: skip
+    stretch, lsf_sigma_kms = (1 + z) * LYMAN_ALPHA / MIDDLE_REST, C_KMS / FWHM_PER_SIGMA / resolving_power
+    position = np.arange(*position_of(np.multiply(REST_RANGE, stretch)), pixel_kms)
+    wave, ones = LYMAN_ALPHA * np.exp(position / C_KMS), np.ones(position.size)
+    pixels = make_pixels(position, ones, ones, lsf_sigma_kms)
+    in_front = pixels.sample_position[pixels.sample_position < C_KMS * np.log(stretch) + 500]
+    tau, components = population.absorption(rng, in_front)
+    tau = np.append(tau, tau[-1] * np.exp(-np.arange(pixels.sample_position.size - tau.size) * pixel_kms / 20))
+    hydrogen = observed_transmission(pixels, tau)
+    metals = _draw_interlopers(rng, wave, np.hypot(lsf_sigma_kms, pixel_kms / np.sqrt(12)))
+
+    def smooth(scale_kms: float) -> np.ndarray:
+        return smooth_noise(rng, 1, position, scale_kms)[0]
+
+    continuum = np.interp(wave / stretch, continua.REST_GRID, continua.draw_continua(rng, 1)[0])
+    continuum *= 1 + rng.lognormal(np.log(0.003), 0.6) * smooth(rng.uniform(250, 900))  # badly merged orders
+    sigma = _draw_sigma(rng, position, continuum, hydrogen * metals, snr)
+    deviate = _draw_deviates(rng, position.size)
+    zero = rng.normal(0, ZERO_LEVEL_ERROR)
+    flux = continuum * (zero + (1 - zero) * hydrogen * metals) + sigma * deviate
+    ivar = sigma[None] ** -2
+    starts = rng.integers(position.size, size=rng.poisson(2.5))
+    lengths = np.ceil(rng.lognormal(np.log(25), 1.6, starts.size) / pixel_kms).astype(int)
+    mask_runs(ivar, np.zeros_like(starts), starts, starts + lengths)
+
+    lsf = np.full((1, LSF_KNOTS.size), lsf_sigma_kms, np.float32)
+    spectrum = Spectra(wave, flux[None].astype("f4"), ivar.astype("f4"), lsf, np.array([stretch - 1]))
+    clean = replace(spectrum, flux=(continuum * hydrogen + sigma * deviate)[None].astype("f4"))
+    estimated = continuum * (1 + CONTINUUM_ERROR * smooth(1000.0))
+    return ForestMock(
+        spectrum,
+        continuum,
+        estimated,
+        clean.divided_by(continuum),
+        components,
+        population.absorption is draw_components,
+    )
+
+
+def _draw_interlopers(rng: np.random.Generator, wave: np.ndarray, lsf_sigma_kms: float) -> np.ndarray:
+    transmission, lsf = np.ones((1, wave.size), np.float32), np.full((1, wave.size), lsf_sigma_kms, np.float32)
+    richness = rng.lognormal(0, 0.5)
+    for transition, (mean, weakest, strongest) in INTERLOPERS.items():
+        count, rest_wave = rng.poisson(mean * richness), REST_WAVE[TRANSITIONS.index(transition)]
+        z = log_uniform(rng, wave[0], wave[-1], count) / rest_wave - 1
+        ew_rest = log_uniform(rng, weakest, strongest, count) / C_KMS * rest_wave
+        lines = draw_bare_lines(rng, np.zeros(count, np.int64), z, ew_rest, transition)
+        lines.b_kms[:] *= 0.8
+        imprint(lines, transmission, wave, lsf)
+    return transmission[0]
+
+
+def _draw_sigma(
+    rng: np.random.Generator, position: np.ndarray, continuum: np.ndarray, transmission: np.ndarray, snr: float
+) -> np.ndarray:
+    """Noise that falls to the red, ripples with the echelle's orders, and is lower where the source is absorbed."""
+    source_share, relative = rng.uniform(0.2, 0.9), continuum / np.median(continuum)
+    orders = 1 + rng.uniform(0, 0.25) * np.cos(2 * np.pi * position / rng.uniform(1800, 3500))
+    throughput = orders * np.exp(-rng.uniform(0, 0.8) * np.linspace(-0.5, 0.5, position.size))
+    unabsorbed = throughput * np.sqrt(1 - source_share + source_share * relative)
+    sigma = throughput * np.sqrt(1 - source_share + source_share * relative * transmission)
+    # Each pixel's error is estimated from few exposures.
+    return sigma * np.median(continuum / unabsorbed) / snr * rng.lognormal(0, 0.04, position.size)
+
+
+def _draw_deviates(rng: np.random.Generator, pixels: int) -> np.ndarray:
+    """Noise in units of the stated error: shared between neighbours by resampling, misjudged, and with spikes."""
+    leak = rng.uniform(0, 0.2)
+    deviate = np.convolve(rng.normal(size=pixels), [leak, 1 - 1.6 * leak, leak], "same") * rng.lognormal(0, 0.1)
+    spikes = rng.integers(pixels, size=rng.poisson(4))
+    deviate[spikes] += rng.normal(2, 5, spikes.size)
+    return deviate

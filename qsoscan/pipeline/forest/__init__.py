@@ -1,0 +1,1 @@
+"""The Ly-alpha forest of echelle spectra."""

@@ -1,0 +1,70 @@
+"""Rows of `forest`, and of its coverage, for the echelle spectra of a chunk."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from qsoscan.catalog.schema import TABLES, Flag
+from qsoscan.physics.atomic import C_KMS, LYMAN_ALPHA
+from qsoscan.physics.components import redshift_of
+from qsoscan.pipeline.flags import is_associated, raise_flag
+from qsoscan.pipeline.forest import search
+from qsoscan.pipeline.forest.inputs import MIN_COVERED_KMS, Forest, cut_forest, is_echelle
+from qsoscan.pipeline.grid import Gridded
+from qsoscan.pipeline.networks import Networks
+
+MIN_GAP_KMS = 50.0
+MAX_LATENT_DISTANCE = 3.0
+SATURATED_LOG_COLUMN_PER_B = 12.7  # a central optical depth near 4
+
+
+class Forests(NamedTuple):
+    components: np.ndarray
+    coverage: np.ndarray
+    latent_distance: np.ndarray  # of each spectrum; NaN where the forest was not searched
+
+
+def search_forests(networks: Networks, gridded: Gridded, dlas: np.ndarray, refine: bool) -> Forests:
+    components, coverage = [TABLES["forest"].rows(0)], [TABLES["coverage"].rows(0)]
+    distance = np.full(len(gridded), np.nan)
+    for batch, rows in gridded.batch_rows():
+        for row in np.flatnonzero(is_echelle(batch)):
+            spectrum, forest = rows.start + row, cut_forest(batch, row)
+            damped = dlas[dlas["spectrum"] == spectrum]
+            forest = forest and search.without_damped(forest, damped)
+            if forest is None or np.count_nonzero(forest.weight) * forest.step_kms < MIN_COVERED_KMS:
+                continue
+            # What is left of a damping wing acts as an error of the continuum.
+            level = 1.0 if batch.normalised and not damped.size else search.fit_level(networks, forest)
+            outputs = search.run_network(networks, forest, level)
+            if refine:
+                found = search.refined_components(networks, forest, level, outputs)
+            else:
+                found = search.network_components(networks, forest, outputs)
+            components.append(_component_rows(spectrum, forest, found))
+            coverage.append(_coverage_rows(spectrum, forest))
+            distance[spectrum] = search.latent_distance(networks, forest, outputs)
+    return Forests(np.concatenate(components), np.concatenate(coverage), distance)
+
+
+def _component_rows(spectrum: int, forest: Forest, found: search.Found) -> np.ndarray:
+    (position, log_nhi, ln_b), (position_err, log_nhi_err, ln_b_err) = found.components.T, found.errors.T
+    z, b = redshift_of(position), np.exp(ln_b)
+    rows = TABLES["forest"].rows(
+        z.size, spectrum=spectrum, z=z, z_err=position_err / C_KMS * (1 + z), log_nhi=log_nhi, log_nhi_err=log_nhi_err,
+        b=b, b_err=b * ln_b_err, probability=found.probability,
+    )  # fmt: skip
+    overlaps = np.flatnonzero(np.diff(position) < b[1:] + b[:-1])
+    raise_flag(rows["flags"], Flag.BLEND, np.concatenate((overlaps, overlaps + 1)))
+    raise_flag(rows["flags"], Flag.SATURATED, log_nhi - np.log10(b) > SATURATED_LOG_COLUMN_PER_B)
+    raise_flag(rows["flags"], Flag.ASSOCIATED, is_associated(z, np.array(forest.z_qso)))
+    masked = np.interp([position - b, position + b], forest.position, np.cumsum(forest.weight == 0))
+    raise_flag(rows["flags"], Flag.MASKED_PIXELS, masked[1] > masked[0])
+    return rows
+
+
+def _coverage_rows(spectrum: int, forest: Forest) -> np.ndarray:
+    position = forest.position[forest.weight > 0]
+    gaps = np.flatnonzero(np.diff(position) > MIN_GAP_KMS)
+    low, high = LYMAN_ALPHA * np.exp(position[[np.append(0, gaps + 1), np.append(gaps, -1)]] / C_KMS)
+    return TABLES["coverage"].rows(low.size, spectrum=spectrum, search=b"forest", wave_min=low, wave_max=high)

@@ -10,6 +10,8 @@ from qsoscan.mocks.writers import make_empty_directory
 from qsoscan.physics.voigt_fit import fit_forest
 from qsoscan.pipeline.forest.inputs import cut_forest
 
+MAX_SNR = 90.0  # per km/s: the accuracy of the fit's own model
+
 
 def label_forest(mock: ForestMock) -> np.ndarray:
     """Fit from the truth, dropping components. Skewers have no true components, so their fit may also add some."""
@@ -17,7 +19,9 @@ def label_forest(mock: ForestMock) -> np.ndarray:
     if forest is None:
         return mock.components[:0]
     sweeps = 2 if mock.is_voigt else 3
-    return fit_forest(forest.normalised(1.0), mock.components, may_add=not mock.is_voigt, sweeps=sweeps).components
+    return fit_forest(
+        forest.normalised(1.0), mock.components, MAX_SNR, may_add=not mock.is_voigt, sweeps=sweeps
+    ).components
 
 
 def write_labelled_forests(directory: Path, population: ForestPopulation, count: int, seed: int) -> None:

@@ -57,6 +57,8 @@ class ForestPopulation:
     resolving_power_range: tuple[float, float] = (45_000.0, 45_000.0)
     pixel_kms_range: tuple[float, float] = (2.5, 2.5)
     absorption: Absorption = draw_components
+    # Real lines are not quite Voigt profiles: the greatest fractional ripple of their optical depth, left unlabelled.
+    max_roughness: float = 0.0
 
 
 STANDARD_FORESTS = ForestPopulation()
@@ -102,13 +104,15 @@ def draw_forest_mock(rng: np.random.Generator, population: ForestPopulation) -> 
     def smooth(scale_kms: float) -> np.ndarray:
         return smooth_noise(rng, 1, position, scale_kms)[0]
 
+    ripple = smooth_noise(rng, 1, pixels.sample_position, rng.uniform(6, 20))[0]
+    rough = observed_transmission(pixels, tau * np.exp(population.max_roughness * rng.random() * ripple))
     continuum = np.interp(wave / stretch, continua.REST_GRID, continua.draw_continua(rng, 1)[0])
     continuum *= 1 + rng.lognormal(np.log(0.003), 0.6) * smooth(rng.uniform(250, 900))  # badly merged orders
-    sigma = _draw_sigma(rng, position, continuum, hydrogen * metals, snr)
     deviate = _draw_deviates(rng, position.size)
+    sigma, stated_sigma = _draw_sigma(rng, position, continuum, rough * metals, deviate, snr)
     zero = rng.normal(0, ZERO_LEVEL_ERROR)
-    flux = continuum * (zero + (1 - zero) * hydrogen * metals) + sigma * deviate
-    ivar = sigma[None] ** -2
+    flux = continuum * (zero + (1 - zero) * rough * metals) + sigma * deviate
+    ivar = stated_sigma[None] ** -2
     starts = rng.integers(position.size, size=rng.poisson(2.5))
     lengths = np.ceil(rng.lognormal(np.log(25), 1.6, starts.size) / pixel_kms).astype(int)
     mask_runs(ivar, np.zeros_like(starts), starts, starts + lengths)
@@ -141,16 +145,26 @@ def _draw_interlopers(rng: np.random.Generator, wave: np.ndarray, lsf_sigma_kms:
 
 
 def _draw_sigma(
-    rng: np.random.Generator, position: np.ndarray, continuum: np.ndarray, transmission: np.ndarray, snr: float
-) -> np.ndarray:
-    """Noise that falls to the red, ripples with the echelle's orders, and is lower where the source is absorbed."""
+    rng: np.random.Generator,
+    position: np.ndarray,
+    continuum: np.ndarray,
+    transmission: np.ndarray,
+    deviate: np.ndarray,
+    snr: float,
+) -> tuple[np.ndarray, np.ndarray]:
+    """True and stated noise, which falls to the red, ripples with the orders, and is lower where flux is absorbed."""
     source_share, relative = rng.uniform(0.2, 0.9), continuum / np.median(continuum)
     orders = 1 + rng.uniform(0, 0.25) * np.cos(2 * np.pi * position / rng.uniform(1800, 3500))
     throughput = orders * np.exp(-rng.uniform(0, 0.8) * np.linspace(-0.5, 0.5, position.size))
-    unabsorbed = throughput * np.sqrt(1 - source_share + source_share * relative)
-    sigma = throughput * np.sqrt(1 - source_share + source_share * relative * transmission)
-    # Each pixel's error is estimated from few exposures.
-    return sigma * np.median(continuum / unabsorbed) / snr * rng.lognormal(0, 0.04, position.size)
+
+    def noise_at(transmitted: np.ndarray | float) -> np.ndarray:
+        return throughput * np.sqrt(1 - source_share + source_share * relative * transmitted)
+
+    scale = np.median(continuum / noise_at(1.0)) / snr
+    sigma = scale * noise_at(transmission)
+    # Errors made from the noiseless flux would give the lines away, so they come from the noisy flux of neighbours.
+    estimate = np.convolve(transmission + sigma * deviate / continuum, [0.5, 0, 0.5], "same").clip(0)
+    return sigma, scale * noise_at(estimate) * rng.lognormal(0, rng.uniform(0, 0.06), position.size)
 
 
 def _draw_deviates(rng: np.random.Generator, pixels: int) -> np.ndarray:

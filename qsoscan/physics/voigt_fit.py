@@ -40,13 +40,27 @@ class ForestFit(NamedTuple):
     errors: np.ndarray
 
 
-def fit_forest(pixels: Pixels, components: np.ndarray, may_add: bool = True, sweeps: int = 2) -> ForestFit:
-    """Improve on `components`. Between sweeps the continuum, zero level and noise are set by the residuals."""
+def fit_forest(
+    pixels: Pixels,
+    components: np.ndarray,
+    max_snr: float,
+    log_odds: np.ndarray | float = 0.0,
+    may_add: bool = True,
+    sweeps: int = 2,
+) -> ForestFit:
+    """Improve on `components`. Between sweeps the continuum, zero level and noise are set by the residuals.
+
+    No km/s of spectrum counts for more than `max_snr`, which stands for all that the model leaves out.
+    `log_odds`, for each pixel, is any other evidence that a component is centred there.
+    """
+    max_weight = max_snr**2 * np.median(np.diff(pixels.position))
+    price = COMPONENT_CHI2 - 2 * np.broadcast_to(log_odds, pixels.position.shape)
     for sweep in range(sweeps):
         if sweep:
             pixels = _recalibrate(pixels, components)
+        limited = pixels._replace(weight=np.minimum(pixels.weight, max_weight))
         start = pixels.position[0] - CORE_KMS * (0.5 * sweep % 1 + 0.1)
-        components, errors = _sweep(pixels, components, start, may_add)
+        components, errors = _sweep(limited, price, components, start, may_add)
     order = np.argsort(components[:, POSITION])
     return ForestFit(components[order], errors[order])
 
@@ -71,7 +85,9 @@ def _recalibrate(pixels: Pixels, components: np.ndarray) -> Pixels:
 
 
 @compiled
-def _sweep(pixels: Pixels, components: np.ndarray, start: float, may_add: bool) -> tuple[np.ndarray, np.ndarray]:
+def _sweep(
+    pixels: Pixels, price: np.ndarray, components: np.ndarray, start: float, may_add: bool
+) -> tuple[np.ndarray, np.ndarray]:
     tau, errors = np.zeros(pixels.sample_position.size), np.ones_like(components)
     add_optical_depth(tau, pixels.sample_position, components, 1.0)
     for low in np.arange(start, pixels.position[-1] + FREE_MARGIN_KMS, CORE_KMS):
@@ -90,9 +106,9 @@ def _sweep(pixels: Pixels, components: np.ndarray, start: float, may_add: bool) 
         fit = fit_window(window, fixed_tau, components[is_free])
         for _ in range(MAX_CHANGES):
             count = len(fit.components)
-            fit = _drop_one(window, fixed_tau, fit, low)
+            fit = _drop_one(window, price[first:last], fixed_tau, fit, low)
             if may_add and len(fit.components) == count:
-                fit = _add_one(window, fixed_tau, fit, low)
+                fit = _add_one(window, price[first:last], fixed_tau, fit, low)
             if len(fit.components) == count:
                 break
         add_optical_depth(tau, pixels.sample_position, fit.components, 1.0)
@@ -125,14 +141,22 @@ def _choose_window(pixels: Pixels, components: np.ndarray, low: float) -> tuple[
 
 
 @compiled
-def _drop_one(window: Pixels, fixed_tau: np.ndarray, fit: Fit, low: float) -> Fit:
+def _criterion(window: Pixels, price: np.ndarray, fit: Fit) -> float:
+    total = fit.chi2
+    for component in fit.components:
+        total += price[min(np.searchsorted(window.position, component[POSITION]), price.size - 1)]
+    return total
+
+
+@compiled
+def _drop_one(window: Pixels, price: np.ndarray, fixed_tau: np.ndarray, fit: Fit, low: float) -> Fit:
     in_core = np.abs(fit.components[:, POSITION] - low - CORE_KMS / 2) <= CORE_KMS / 2 + 10
     doubt = errors_of(fit)[:, LOG_NHI] * in_core
     for line in np.argsort(-doubt)[:MAX_DROP_TRIALS]:
         if doubt[line] < MIN_DOUBTFUL_ERROR:
             break
         trial = fit_window(window, fixed_tau, _without(fit.components, line))
-        if trial.chi2 < fit.chi2 + COMPONENT_CHI2:
+        if _criterion(window, price, trial) < _criterion(window, price, fit):
             return trial
     return fit
 
@@ -156,7 +180,7 @@ def _without(components: np.ndarray, line: int) -> np.ndarray:
 
 
 @compiled
-def _add_one(window: Pixels, fixed_tau: np.ndarray, fit: Fit, low: float) -> Fit:
+def _add_one(window: Pixels, price: np.ndarray, fixed_tau: np.ndarray, fit: Fit, low: float) -> Fit:
     """Try new components where a matched filter finds the most unexplained absorption."""
     position = window.position
     first, last = np.searchsorted(position, low), np.searchsorted(position, low + CORE_KMS)
@@ -181,7 +205,7 @@ def _add_one(window: Pixels, fixed_tau: np.ndarray, fit: Fit, low: float) -> Fit
         if significance[best] < MIN_SEARCH_SIGMA:
             break
         trial = fit_window(window, fixed_tau, np.concatenate((fit.components, guesses[best : best + 1])))
-        if trial.chi2 < fit.chi2 - COMPONENT_CHI2 - SEARCH_CHI2:
+        if _criterion(window, price, trial) < _criterion(window, price, fit) - SEARCH_CHI2:
             return trial
         significance[np.abs(guesses[:, POSITION] - guesses[best, POSITION]) < 25] = 0
     return fit

@@ -25,6 +25,7 @@ from qsoscan.training.supply import Examples
 DESCRIPTION = "clustered Voigt forests; z = 2-4.5, R = 20,000-100,000, pixels of 1-10 km/s, S/N 5-200"
 # Half the mocks are like most archival spectra.
 TYPICAL_FORESTS = replace(ALL_FORESTS, z_range=(2.1, 3.8), snr_range=(15.0, 90.0), pixel_kms_range=(2.0, 6.0))
+MAX_ROUGHNESS = 0.07
 CROP_CELLS = 512
 ENVELOPE_FRACTION = 0.25  # of the mocks, which are normalised as `run` first normalises them
 VALIDATION_STRIDE = 10  # one file in this many is kept for validation
@@ -34,7 +35,7 @@ def recipe(mocks: Path | None) -> Recipe:
     files = list_forest_files(mocks) if mocks else []
     return Recipe(
         "forest", "lean", f"{len(files)} labelled spectra" if files else DESCRIPTION, partial(_examples, files), _loss,
-        "Muon", learning_rate=3e-3, batch_size=12, uses_per_example=6, pool_size=24_000, validation_batches=60,
+        "Muon", learning_rate=3e-3, batch_size=12, uses_per_example=7, pool_size=16_000, validation_batches=60,
         mocks_per_draw=1, describe=_describe_latent,
     )  # fmt: skip
 
@@ -45,7 +46,8 @@ def _draw(files: list[Path], rng: np.random.Generator) -> tuple[Spectra, np.ndar
         validating = np.ravel(rng.bit_generator.seed_seq.entropy)[0] == Stream.VALIDATION  # type: ignore[attr-defined]
         own = [file for index, file in enumerate(files) if (index % VALIDATION_STRIDE == 0) == validating]
         return read_forest_file(own[rng.integers(len(own))])
-    mock = draw_forest_mock(rng, ALL_FORESTS if rng.random() < 0.5 else TYPICAL_FORESTS)
+    population = ALL_FORESTS if rng.random() < 0.5 else TYPICAL_FORESTS
+    mock = draw_forest_mock(rng, replace(population, max_roughness=MAX_ROUGHNESS))
     return mock.spectrum, mock.continuum, label_forest(mock)
 
 

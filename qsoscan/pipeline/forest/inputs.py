@@ -18,8 +18,7 @@ MIN_RESOLVING_POWER, MAX_PIXEL_KMS = 18_000.0, 13.0
 MIN_COVERED_KMS = 1500.0
 # Finer pixels are binned to about this width, which loses nothing of a hydrogen line and speeds up the fit.
 BIN_KMS = 4.2
-# Voigt profiles describe real lines no better than this, per km/s.
-MAX_SNR = 90.0
+MAX_SNR = 285.0  # per 10 km/s
 LENGTH_STEP_CELLS = 32 * max(FOREST_DILATIONS)
 
 
@@ -39,9 +38,7 @@ class Forest:
         return float(np.median(np.diff(self.position)))
 
     def normalised(self, level: np.ndarray | float) -> Pixels:
-        weight = self.weight * level**2
-        weight /= 1 + weight / (MAX_SNR**2 * self.step_kms)
-        return make_pixels(self.position, self.flux / level, weight, self.lsf_sigma_kms)
+        return make_pixels(self.position, self.flux / level, self.weight * level**2, self.lsf_sigma_kms)
 
 
 def is_echelle(batch: Spectra) -> np.ndarray:
@@ -84,7 +81,7 @@ def network_inputs(forest: Forest, level: np.ndarray | float) -> np.ndarray:
     seen = np.interp(grid, forest.position, forest.weight > 0, 0, 0) > 0.999
     # Per 10 km/s, whatever the pixels.
     snr = np.interp(grid, forest.position, np.sqrt(forest.weight * 10 / step_kms) * level)
-    snr = seen * np.minimum(snr, MAX_SNR * np.sqrt(10))
+    snr = seen * np.minimum(snr, MAX_SNR)
     depth = seen * (1 - np.interp(grid, forest.position, forest.flux / level)).clip(-1.0, 1.7)
     floor = 1 / np.maximum(snr, 2)
     channels = (

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.special import logit
 
 from qsoscan.networks.layout import FOREST_FOLD
 from qsoscan.physics.atomic import C_KMS, LYMAN_ALPHA
@@ -16,7 +17,10 @@ from qsoscan.pipeline.forest.inputs import Forest, grid_positions, network_input
 from qsoscan.pipeline.networks import Networks
 
 MIN_PROBABILITY = 0.45
-MIN_STARTING_PROBABILITY = 0.25  # lower, because the fit drops what the data do not need
+MIN_STARTING_PROBABILITY = 0.1  # lower, because the fit drops what the data do not need
+MAX_SNR = 16.0
+MAX_POSITION_ERROR_KMS, VOUCHING_PROBABILITY = 8.0, 0.7
+NETWORK_WEIGHT, TRUSTED_PROBABILITIES = 1.0, (0.03, 0.95)
 CONTINUUM_PASSES = 2
 KNOTS_PER_ESTIMATE = 8  # the network's estimates of the continuum are this far from independent
 MIN_DAMPED_TRANSMISSION = 0.5
@@ -71,10 +75,12 @@ def network_components(networks: Networks, forest: Forest, outputs: ForestOutput
 
 def refined_components(networks: Networks, forest: Forest, level: np.ndarray | float, outputs: ForestOutputs) -> Found:
     start = outputs.components_at(detect_by_votes(outputs, MIN_STARTING_PROBABILITY)).clip(LOWEST, HIGHEST)
-    components, errors = fit_forest(forest.normalised(level), start)
+    log_odds = NETWORK_WEIGHT * logit(outputs.probability(forest.position).clip(*TRUSTED_PROBABILITIES))
+    components, errors = fit_forest(forest.normalised(level), start, MAX_SNR, log_odds)
     position, b_kms = components[:, POSITION], np.exp(components[:, -1])
     probability = outputs.probability(position)
     kept = (b_kms > MIN_B_KMS) & ((b_kms > DOUBTFUL_B_KMS) | (probability > DOUBTFUL_PROBABILITY))
+    kept &= (errors[:, POSITION] < MAX_POSITION_ERROR_KMS) | (probability > VOUCHING_PROBABILITY)
     kept &= np.interp(position, forest.position, forest.weight, 0, 0) > 0
     errors = np.hypot(errors, _dropout_errors(networks, forest, outputs, outputs.pixel_at(position)))
     return Found(components[kept], errors[kept], probability[kept])

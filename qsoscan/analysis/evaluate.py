@@ -12,7 +12,7 @@ from qsoscan.analysis.real_scores import each_quasar, score_real_spectra
 from qsoscan.cluster.local import available_cores
 from qsoscan.errors import SetupError
 from qsoscan.mocks.forests import STANDARD_FORESTS
-from qsoscan.mocks.sightlines import STANDARD_TEST
+from qsoscan.mocks.sightlines import STANDARD_TEST, STANDARD_WORKLOAD
 from qsoscan.mocks.skewers import with_skewers
 from qsoscan.networks import runtime
 from qsoscan.pipeline.feed import ReadOptions
@@ -46,8 +46,8 @@ class Settings:
 
 
 def evaluate(settings: Settings) -> dict[str, Any]:
-    if not settings.inputs and (settings.redshifts or settings.published or settings.z_range):
-        raise SetupError("--redshifts, --published and --z-range describe real spectra, but no INPUT was given")
+    if not settings.inputs and (settings.redshifts or settings.published):
+        raise SetupError("--redshifts and --published describe real spectra, but no INPUT was given")
     stored = load_networks(settings.models)
     runtime.place(precision=settings.precision, threads=available_cores())
     return (_on_real_spectra if settings.inputs else _on_mocks)(Networks(stored), settings)
@@ -64,10 +64,13 @@ def _on_real_spectra(networks: Networks, settings: Settings) -> dict[str, Any]:
 
 def _on_mocks(networks: Networks, settings: Settings) -> dict[str, Any]:
     if settings.survey == "echelle" or settings.skewers:
-        forests = with_skewers(STANDARD_FORESTS, settings.skewers) if settings.skewers else STANDARD_FORESTS
+        forests = replace(STANDARD_FORESTS, z_range=settings.z_range or STANDARD_FORESTS.z_range)
+        forests = with_skewers(forests, settings.skewers) if settings.skewers else forests
         return score_forest_mocks(networks, forests, settings.count or DEFAULT_FORESTS, settings.seed)
     count, seed = settings.count or DEFAULT_MOCKS, settings.seed
-    figures = score_mocks(networks, settings.models, replace(STANDARD_TEST, survey=settings.survey), count, seed)
+    population = STANDARD_WORKLOAD if settings.survey == "desi" else replace(STANDARD_TEST, survey=settings.survey)
+    low, high = sorted(settings.z_range or population.z_range)
+    figures = score_mocks(networks, settings.models, replace(population, z_range=(low, high)), count, seed)
     if settings.pcas:
         figures["median AFFE"] |= score_published_pcas(networks, settings.pcas, count, seed)
     if settings.limit:

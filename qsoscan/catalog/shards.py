@@ -14,7 +14,7 @@ from qsoscan.catalog.schema import FORMAT_VERSION, TABLES, KeyCounter, Tables
 from qsoscan.files import atomic_path
 from qsoscan.records import records
 
-MAX_LISTED_FAILURES = 10
+MAX_LISTED = 10
 FAILED_FILE_STATUSES = (b"unreadable", b"no_redshifts")
 
 
@@ -56,6 +56,7 @@ class Summary:
         self.spectra = Counter[str]()
         self.ions = Counter[str]()
         self.failures: list[str] = []
+        self.assumptions: list[str] = []
 
     def add(self, tables: Tables) -> None:
         files = tables["files"]
@@ -63,8 +64,10 @@ class Summary:
         for counter, values in zip((self.files, self.spectra, self.ions), tallies, strict=True):
             names, counts = np.unique(values, return_counts=True)
             counter.update(dict(zip(names.astype(str).tolist(), counts.tolist(), strict=True)))
-        failed = files[np.isin(files["status"], FAILED_FILE_STATUSES)][: MAX_LISTED_FAILURES - len(self.failures)]
-        self.failures += [(row["file"] + b": " + row["message"]).decode() for row in failed]
+        failed = files[np.isin(files["status"], FAILED_FILE_STATUSES)]
+        assumed = files[(files["status"] == b"ok") & (files["message"] != b"")]
+        for listed, rows in ((self.failures, failed), (self.assumptions, assumed)):
+            listed += [(row["file"] + b": " + row["message"]).decode() for row in rows[: MAX_LISTED - len(listed)]]
 
 
 def _survey_shards(shards: Sequence[Path]) -> tuple[Counter[str], dict[str, np.dtype]]:

@@ -34,6 +34,7 @@ def describe(summary: dict[str, Any]) -> str:
         f"DLAs       {summary['rows']['dlas']:,}",
         f"forest     {summary['rows']['forest']:,}",
         f"troughs    {summary['rows']['bals']:,}",
+        *(f"note       {assumption}" for assumption in summary["assumptions"]),
         *(f"failed     {failure}" for failure in summary["failures"]),
     ]
     if unlisted := failed_files(summary) - len(summary["failures"]):

@@ -13,7 +13,10 @@ from qsoscan.cli import options
     "--published", type=options.EXISTING_FILE,
     help="CSV of known absorbers in INPUT: file, ion, z, ew_rest, log_nhi; for a forest: ion, z, log_n, b.",
 )  # fmt: skip
-@click.option("--z-range", type=(options.POSITIVE,) * 2, metavar="MIN MAX", help="The part of a real forest to score.")
+@click.option(
+    "--z-range", type=(click.FloatRange(0.4, 6),) * 2, metavar="MIN MAX",
+    help="Redshifts of the mocks, or the part of a real forest to score.",
+)  # fmt: skip
 @click.option(
     "--survey", type=click.Choice(["weave", "desi", "sdss", "echelle"]), default="weave", help="Kind of spectra."
 )

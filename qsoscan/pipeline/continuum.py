@@ -17,6 +17,7 @@ FILTER_PASSES = np.array([(9.0, 1.8), (2.6, 2.2)])
 CLIP_SIGMA = 2.5
 # No cell counts for more than this S/N, lest a few steer the filter.
 MAX_CELL_SNR = 300.0
+MAX_TRAINED_SNR = 200.0  # per cell: echelle spectra go far past what the network has seen
 MAX_CELL_FLUX, MAX_CELL_WEIGHT = 1e3, 1e8
 
 
@@ -33,7 +34,7 @@ class Cells:
         # Noisy and empty cells shrink towards the typical flux.
         shrunk = 1 + (self.flux - 1) * self.weight / (self.weight + 1)
         inputs[..., 0] = np.arcsinh(2 * shrunk) * 2 - 2 * np.float32(np.arcsinh(2.0))
-        inputs[..., 1] = 0.25 * np.log1p(self.weight) - 1
+        inputs[..., 1] = 0.25 * np.log1p(np.minimum(self.weight, MAX_TRAINED_SNR**2)) - 1
         return inputs
 
 

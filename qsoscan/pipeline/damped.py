@@ -1,7 +1,7 @@
 """Damped Ly-alpha systems: the network's inputs, its peaks, and their wings."""
 
 import numpy as np
-from scipy.special import expit
+from scipy.special import expit, logit
 
 from qsoscan.catalog.schema import TABLES, Flag
 from qsoscan.jit import compiled
@@ -26,6 +26,7 @@ from qsoscan.pipeline.strip import compress
 
 LOGIT, OFFSET, LOG_NHI, LOG_OFFSET_ERROR, LOG_COLUMN_ERROR = range(len(layout.DLA_OUTPUTS))
 MIN_LOG_NHI = 20.0
+CORE_STEPS = 0.9  # the network marks the steps this near a centre
 MIN_PROBABILITY = 0.5
 # Training mocks have more damped systems than the sky, and the odds are corrected for it.
 TRAINING_EXCESS_LOGIT = 0.8
@@ -108,15 +109,20 @@ def _fill(
 
 def find_damped(gridded: Gridded, cells: Cells, rows: np.ndarray, outputs: np.ndarray) -> np.ndarray:
     """Rows of `dlas`, from the network's (spectra, DLA_STEPS, DLA_OUTPUTS) for the spectra `rows`."""
-    probability = expit(outputs[..., LOGIT] - TRAINING_EXCESS_LOGIT)
-    around = np.pad(probability, ((0, 0), (1, 1)))
-    peaks = (probability > MIN_PROBABILITY) & (probability > around[:, :-2]) & (probability >= around[:, 2:])
-    index, step = np.nonzero(peaks)
-    row, found, probability = rows[index], outputs[index, step], probability[index, step]
+    in_core = np.pad(expit(outputs[..., LOGIT]), ((0, 0), (1, 1)))
+    before, here, after = in_core[:, :-2], in_core[:, 1:-1], in_core[:, 2:]
+    index, step = np.nonzero((here > MIN_PROBABILITY / 2) & (here > before) & (here >= after))
+    # An uncertain centre spreads a system's probability over the steps beside it.
+    summed = np.maximum((before + here + after)[index, step] / (2 * CORE_STEPS + 0.2), here[index, step])
+    row, found, probability = (
+        rows[index],
+        outputs[index, step],
+        expit(logit(summed.clip(max=1)) - TRAINING_EXCESS_LOGIT),
+    )
     pixel = (step + 0.5 + found[:, OFFSET].clip(-2, 2)) * DLA_STEP_PIXELS
     log_nhi = MIN_LOG_NHI + found[:, LOG_NHI]
 
-    kept = (log_nhi >= MIN_LOG_NHI) & (pixel > 0) & (pixel < DLA_LAST_PIXEL)
+    kept = (probability > MIN_PROBABILITY) & (log_nhi >= MIN_LOG_NHI) & (pixel > 0) & (pixel < DLA_LAST_PIXEL)
     kept &= cells.weight[row, (pixel // FOLD).astype(int)] > 0
     # Two peaks that point to one place are one system.
     twin = np.flatnonzero((np.diff(row) == 0) & (np.diff(pixel) * PIXEL_KMS < MIN_APART_KMS) & kept[1:] & kept[:-1])

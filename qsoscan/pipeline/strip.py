@@ -9,12 +9,15 @@ from qsoscan.networks.layout import CELLS, FOLD, LINE_INPUTS, LINE_REACH_CELLS, 
 from qsoscan.networks.runtime import input_buffer
 from qsoscan.physics.atomic import C_KMS
 from qsoscan.pipeline.continuum import FIRST_SEARCHED_CELL, cubic_weights
+from qsoscan.pipeline.forest.inputs import is_echelle
 from qsoscan.pipeline.grid import FIRST_SEARCHED, LAST_SEARCHED, Gridded, unshifted_pixel
 from qsoscan.spectra import LSF_KNOTS
 
 # Strips come in multiples of this length, so that the network sees few shapes.
 LENGTH_STEP_CELLS = 1024
 FIRST_CELL = FIRST_SEARCHED_CELL - 5  # a little context blueward of the search
+# Where the forest is resolved, its end is plain to see, and metals are sought nearer to it.
+FIRST_ECHELLE_PIXEL = round(rest_pixel(1226.0))
 CIV_CELL = rest_pixel(1555.0) / FOLD
 FIRST_KNOT_PIXEL = float(unshifted_pixel(LSF_KNOTS)[0])
 PIXELS_PER_KNOT = float(np.log(LSF_KNOTS[1] / LSF_KNOTS[0]) * C_KMS / PIXEL_KMS)
@@ -49,13 +52,14 @@ def make_strip(gridded: Gridded, continuum_level: np.ndarray) -> Strip:
     ends = LINE_REACH_CELLS + np.cumsum(lengths)
     cells = -(-int(ends[-1]) // LENGTH_STEP_CELLS) * LENGTH_STEP_CELLS
     origin = (ends - lengths - first_cell) * FOLD
+    is_resolved = np.concatenate([is_echelle(batch) for batch in gridded.batches])
     strip = Strip(
         input_buffer(cells, LINE_INPUTS),
         np.zeros(cells * FOLD, np.float32),
         np.zeros(cells * FOLD, np.float32),
         np.ones(cells, np.float32),
         origin,
-        origin + np.maximum(first_pixel, round(FIRST_SEARCHED)),
+        origin + np.maximum(first_pixel, np.where(is_resolved, FIRST_ECHELLE_PIXEL, round(FIRST_SEARCHED))),
         origin + np.minimum(last_pixel, round(LAST_SEARCHED)),
     )
     _fill(

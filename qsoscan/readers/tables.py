@@ -1,6 +1,7 @@
 """One spectrum as a plain table of wavelength, flux and error, in text or FITS."""
 
-from collections.abc import Callable
+from collections import ChainMap
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -55,7 +56,10 @@ def _spectrum_hdu(fits: FitsFile) -> Any:
 def open_table(fits: FitsFile, hints: Hints) -> Source:
     fits.check_whole()
     hdu = _spectrum_hdu(fits)
-    names, header = hdu.get_colnames(), {**fits.hdu(0).read_header(), **hdu.read_header()}
+    # Unlike fitsio, astropy parses only the cards that are asked for; real headers have some that neither can.
+    from astropy.io.fits import getheader
+
+    names, header = hdu.get_colnames(), ChainMap(*(getheader(fits.path, index) for index in (hdu.get_extnum(), 0)))
     roles = needed_roles(roles_of(names))
     per_row = int(np.prod(hdu.get_rec_dtype()[0][names[roles["flux"]]].shape))
     if per_row > 1 and hdu.get_nrows() > 1:
@@ -108,7 +112,7 @@ def _check_unnamed_error(flux: np.ndarray, error: np.ndarray) -> None:
         )
 
 
-def _source(path: Path, columns: dict[str, np.ndarray], unit: str, hints: Hints, header: dict[str, Any]) -> Source:
+def _source(path: Path, columns: dict[str, np.ndarray], unit: str, hints: Hints, header: Mapping[str, Any]) -> Source:
     def from_header(*keywords: str) -> float:
         return next((header[key] for key in keywords if isinstance(header.get(key), int | float)), np.nan)
 
@@ -118,7 +122,9 @@ def _source(path: Path, columns: dict[str, np.ndarray], unit: str, hints: Hints,
         assumed = min(1 / np.median(np.diff(np.log(wave))) / PIXELS_PER_FWHM, MAX_ASSUMED_RESOLVING_POWER)
         resolving_power = hints.resolving_power or assumed
         note = (
-            "" if hints.resolving_power else f"it gives no resolution, so R = {assumed:,.0f} was taken from its pixels"
+            ""
+            if hints.resolving_power
+            else f"it gives no resolution, so R = {assumed:,.0f} was assumed; give --resolution"
         )
     lsf = np.full((1, LSF_KNOTS.size), lsf_sigma_kms(resolving_power), np.float32)
     if continuum is None and hints.normalised:
@@ -178,5 +184,7 @@ def _check_continuum(flux: np.ndarray, ivar: np.ndarray, continuum: np.ndarray) 
     usable = (ivar > 0) & (continuum > 0)
     if ivar.any() and not usable.any():
         raise UnreadableFile("its continuum column has no positive value")
-    if usable.any() and not 0.3 < (upper := np.quantile(flux[usable] / continuum[usable], 0.7)) < 2:
-        raise UnreadableFile(f"it is said to have a continuum, but its flux is typically {upper:.3g} times that")
+    if usable.any():
+        typical, high = np.quantile(flux[usable] / continuum[usable], [0.5, 0.98])
+        if typical > 1.5 or high < 0.6:
+            raise UnreadableFile(f"it is said to have a continuum, but its flux is typically {typical:.3g} times that")

@@ -12,7 +12,7 @@ from qsoscan.networks.layout import DLA_LAST_PIXEL, DLA_STEP_PIXELS, DLA_STEPS, 
 from qsoscan.physics.atomic import LYMAN_ALPHA
 from qsoscan.pipeline.continuum import sample_cells, to_cells
 from qsoscan.pipeline.coverage import damped_coverage
-from qsoscan.pipeline.damped import MIN_LOG_NHI, damped_inputs
+from qsoscan.pipeline.damped import CORE_STEPS, MIN_LOG_NHI, damped_inputs
 from qsoscan.pipeline.grid import to_grid
 from qsoscan.pipeline.networks import Networks, load_networks
 from qsoscan.training import mixture
@@ -21,7 +21,7 @@ from qsoscan.training.supply import Examples
 
 # Weaker systems teach the column's regression what lies below the limit.
 MIN_MEASURED_LOG_NHI = 19.2
-CORE_STEPS, MEASURED_STEPS = 0.9, 1.6  # to either side of a centre
+MEASURED_STEPS = 1.6  # to either side of a centre
 TRUE_CONTINUUM_FRACTION = 0.05
 
 

@@ -7,7 +7,7 @@ from scipy.special import logit
 
 from qsoscan.networks.layout import FOREST_FOLD
 from qsoscan.physics.atomic import C_KMS, LYMAN_ALPHA
-from qsoscan.physics.components import POSITION
+from qsoscan.physics.components import LOG_NHI, POSITION
 from qsoscan.physics.least_squares import HIGHEST, LOWEST
 from qsoscan.physics.voigt import damped_transmission
 from qsoscan.physics.voigt_fit import fit_forest
@@ -19,7 +19,7 @@ from qsoscan.pipeline.networks import Networks
 MIN_PROBABILITY = 0.45
 MIN_STARTING_PROBABILITY = 0.1  # lower, because the fit drops what the data do not need
 MAX_SNR = 16.0
-MAX_POSITION_ERROR_KMS, VOUCHING_PROBABILITY = 8.0, 0.7
+MAX_POSITION_ERROR_KMS, VOUCHING_PROBABILITY, ALWAYS_KEPT_LOG_NHI = 8.0, 0.7, 13.5
 NETWORK_WEIGHT, TRUSTED_PROBABILITIES = 1.0, (0.03, 0.95)
 CONTINUUM_PASSES = 2
 KNOTS_PER_ESTIMATE = 8  # the network's estimates of the continuum are this far from independent
@@ -80,7 +80,11 @@ def refined_components(networks: Networks, forest: Forest, level: np.ndarray | f
     position, b_kms = components[:, POSITION], np.exp(components[:, -1])
     probability = outputs.probability(position)
     kept = (b_kms > MIN_B_KMS) & ((b_kms > DOUBTFUL_B_KMS) | (probability > DOUBTFUL_PROBABILITY))
-    kept &= (errors[:, POSITION] < MAX_POSITION_ERROR_KMS) | (probability > VOUCHING_PROBABILITY)
+    kept &= (
+        (errors[:, POSITION] < MAX_POSITION_ERROR_KMS)
+        | (probability > VOUCHING_PROBABILITY)
+        | (components[:, LOG_NHI] > ALWAYS_KEPT_LOG_NHI)
+    )
     kept &= np.interp(position, forest.position, forest.weight, 0, 0) > 0
     errors = np.hypot(errors, _dropout_errors(networks, forest, outputs, outputs.pixel_at(position)))
     return Found(components[kept], errors[kept], probability[kept])

@@ -7,11 +7,13 @@ from conftest import qsoscan
 
 from qsoscan.analysis.continuum_scores import affe
 from qsoscan.analysis.matching import Outcome, match_lines
-from qsoscan.analysis.real_scores import score_real_spectra
+from qsoscan.analysis.real_scores import each_quasar, score_real_spectra
 from qsoscan.analysis.scores import score_lines
 from qsoscan.catalog.schema import TABLES
 from qsoscan.mocks.metals import LINE
 from qsoscan.mocks.sightlines import Population, mock_batches
+from qsoscan.pipeline.feed import ReadOptions
+from qsoscan.readers.redshifts import RedshiftTable
 
 
 @pytest.fixture(scope="module")
@@ -64,14 +66,16 @@ def test_the_shipped_networks_beat_the_papers_on_unseen_mocks():
 
 def test_real_spectra_give_the_published_lines_and_few_false_ones(networks, real_data):
     labels = real_data / "labels"
-    inputs = [str(real_data / "sdss")]
-    figures = score_real_spectra(networks, inputs, labels / "sdss_quasars.csv", labels / "sdss_absorbers.csv", seed=0)
+    quasars = each_quasar([str(real_data / "sdss")], ReadOptions(RedshiftTable(labels / "sdss_quasars.csv")))
+    figures = score_real_spectra(networks, quasars, labels / "sdss_absorbers.csv", seed=0)
     published = figures["published CIV and MgII"]
     assert published["in lines"] >= 0.9 * published["count"] > 0
     assert published["median equivalent-width ratio"] == pytest.approx(1, abs=0.1)
     assert figures["null tests"]["lines above S/N 5"]["mirrored_ratio"] <= 0.1
     assert figures["null tests"]["CIV + MgII systems"]["mirrored_ratio"] <= 0.05
     assert figures["null tests"]["CIV + MgII systems"]["decoy_ratio"] <= 0.05
+    count, found, reported = figures["published DLAs above 20.3"].values()
+    assert found >= 10 and reported <= 2 * count
 
 
 def test_bench_reports_every_stage_beside_the_paper():

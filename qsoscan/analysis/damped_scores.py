@@ -33,10 +33,8 @@ class DampedOutcomes:
         is_bright = tables["spectra"]["snr"] > MIN_RED_SNR
 
         runs, wave = tables["coverage"], LYMAN_ALPHA * (1 + systems["z"][:, None])
-        covering = (
-            (runs["spectrum"] == systems["row"][:, None]) & (runs["wave_min"] <= wave) & (wave < runs["wave_max"])
-        )
-        asked = covering[:, runs["search"] == b"dlas"].any(axis=1) & is_bright[systems["row"]]
+        covers = (runs["wave_min"] <= wave) & (wave < runs["wave_max"]) & (runs["search"] == b"dlas")
+        asked = (covers & (runs["spectrum"] == systems["row"][:, None])).any(axis=1) & is_bright[systems["row"]]
         detected = apart.min(axis=1, initial=np.inf) < DAMPED_MATCH_KMS
         self.true.append(records(log_nhi=systems["log_nhi"], detected=detected)[asked])
 

@@ -92,7 +92,8 @@ def draw_forest_mock(rng: np.random.Generator, population: ForestPopulation) -> 
         )
     )  # fmt: skip
     stretch, lsf_sigma_kms = (1 + z) * LYMAN_ALPHA / MIDDLE_REST, C_KMS / FWHM_PER_SIGMA / resolving_power
-    position = np.arange(*position_of(np.multiply(REST_RANGE, stretch)), pixel_kms)
+    first, last = position_of(np.multiply(REST_RANGE, stretch))
+    position = np.arange(first, last, pixel_kms)
     wave, ones = LYMAN_ALPHA * np.exp(position / C_KMS), np.ones(position.size)
     pixels = make_pixels(position, ones, ones, lsf_sigma_kms)
     in_front = pixels.sample_position[pixels.sample_position < C_KMS * np.log(stretch) + 500]

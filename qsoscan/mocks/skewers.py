@@ -16,6 +16,7 @@ MAX_VALUES = 20_000_000  # read from a file; its later skewers are left out
 MAX_SKEWER_PIXELS = 1_000_000
 HYDROGEN_GRAMS, KPC_CM, THERMAL_KMS_PER_ROOT_KELVIN = 1.6735e-24, 3.0857e21, 0.12845
 CHOLLA_STEP_KMS, MAX_CHOLLA_CELLS = 2.5, 2_000_000
+MIN_FILLED_DEPTH = 1e-4
 STARTING_B_KMS, MIN_PEAK_DEPTH = 22.0, 0.02
 
 
@@ -49,8 +50,7 @@ def _read_fake_spectra(file: h5py.File) -> tuple[float, float, np.ndarray]:
 def _read_illustris(file: h5py.File) -> tuple[float, float, np.ndarray]:
     """The box fills only a stretch of the instrument's wavelengths."""
     tau = _first_rows(file["tau_HI_1215"])
-    typical = np.median(tau, axis=0)
-    filled = np.flatnonzero(typical > 0.1 * np.median(typical[typical > 0.01 * typical.max()]))
+    filled = np.flatnonzero(np.median(tau, axis=0) > MIN_FILLED_DEPTH)
     position = position_of(file["wave"][filled[0] : filled[-1] + 1])
     return float(file.attrs["redshift"]), float(np.diff(position).mean()), tau[:, filled[0] : filled[-1] + 1]
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import fitsio
 import numpy as np
@@ -54,7 +55,9 @@ def _file_groups(batches: Iterator[Mocks]) -> Iterator[list[Mocks]]:
 
 
 def _joined(batches: list[Spectra]) -> Spectra:
-    joined = {name: np.concatenate([getattr(batch, name) for batch in batches]) for name in PER_SPECTRUM}
+    joined: dict[str, Any] = {
+        name: np.concatenate([getattr(batch, name) for batch in batches]) for name in PER_SPECTRUM
+    }
     return Spectra(batches[0].wave, **joined, joins=batches[0].joins)
 
 

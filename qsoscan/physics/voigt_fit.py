@@ -137,7 +137,7 @@ def _choose_window(pixels: Pixels, components: np.ndarray, low: float) -> tuple[
             is_free[line] = True
             reach = min(shape_of(components[line])[3], MAX_REACH_KMS) + FREE_MARGIN_KMS
             start, stop = min(start, components[line, POSITION] - reach), max(stop, components[line, POSITION] + reach)
-    return is_free, np.searchsorted(pixels.position, start), np.searchsorted(pixels.position, stop)
+    return is_free, int(np.searchsorted(pixels.position, start)), int(np.searchsorted(pixels.position, stop))
 
 
 @compiled

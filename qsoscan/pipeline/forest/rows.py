@@ -28,7 +28,7 @@ def search_forests(networks: Networks, gridded: Gridded, dlas: np.ndarray, refin
     components, coverage = [TABLES["forest"].rows(0)], [TABLES["coverage"].rows(0)]
     distance = np.full(len(gridded), np.nan)
     for batch, rows in gridded.batch_rows():
-        for row in np.flatnonzero(is_echelle(batch)):
+        for row in np.flatnonzero(is_echelle(batch)).tolist():
             spectrum, forest = rows.start + row, cut_forest(batch, row)
             damped = dlas[dlas["spectrum"] == spectrum]
             forest = forest and search.without_damped(forest, damped)

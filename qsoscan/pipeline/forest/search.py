@@ -16,11 +16,14 @@ from qsoscan.pipeline.forest.envelope import knot_positions, smooth_log_level, u
 from qsoscan.pipeline.forest.inputs import Forest, grid_positions, network_inputs
 from qsoscan.pipeline.networks import Networks
 
-MIN_PROBABILITY = 0.45
+MIN_PROBABILITY = 0.55  # for the network alone
 MIN_STARTING_PROBABILITY = 0.1  # lower, because the fit drops what the data do not need
+# Per km/s. Real lines are not quite Voigt profiles, and past this S/N a fit splits them in ways that do not repeat.
 MAX_SNR = 16.0
-MAX_POSITION_ERROR_KMS, VOUCHING_PROBABILITY, ALWAYS_KEPT_LOG_NHI = 8.0, 0.7, 13.5
+# The network's probability adds to the fit's evidence for a component, within these limits.
 NETWORK_WEIGHT, TRUSTED_PROBABILITIES = 1.0, (0.03, 0.95)
+# A weak component that the fit cannot place patches the continuum or a blend, unless the network vouches for it.
+MAX_POSITION_ERROR_KMS, VOUCHING_PROBABILITY, WEAK_LOG_NHI = 8.0, 0.7, 13.5
 CONTINUUM_PASSES = 2
 KNOTS_PER_ESTIMATE = 8  # the network's estimates of the continuum are this far from independent
 MIN_DAMPED_TRANSMISSION = 0.5
@@ -83,7 +86,7 @@ def refined_components(networks: Networks, forest: Forest, level: np.ndarray | f
     kept &= (
         (errors[:, POSITION] < MAX_POSITION_ERROR_KMS)
         | (probability > VOUCHING_PROBABILITY)
-        | (components[:, LOG_NHI] > ALWAYS_KEPT_LOG_NHI)
+        | (components[:, LOG_NHI] > WEAK_LOG_NHI)
     )
     kept &= np.interp(position, forest.position, forest.weight, 0, 0) > 0
     errors = np.hypot(errors, _dropout_errors(networks, forest, outputs, outputs.pixel_at(position)))

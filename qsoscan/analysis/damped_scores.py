@@ -43,8 +43,8 @@ class DampedOutcomes:
         for name, offset in offsets.items():
             offset[real] = dlas[name][real] - systems[name][[np.argmin(column) for column in apart.T[real]]]
         found = records(
-            log_nhi=dlas["log_nhi"], real=real, offset=offsets["log_nhi"], pull=offsets["log_nhi"] / dlas["log_nhi_err"],
-            z_pull=offsets["z"] / dlas["z_err"],
+            log_nhi=dlas["log_nhi"], real=real, offset=offsets["log_nhi"],
+            pull=offsets["log_nhi"] / dlas["log_nhi_err"], z_pull=offsets["z"] / dlas["z_err"],
         )  # fmt: skip
         self.found.append(found[is_bright[dlas["spectrum"]]])
 

@@ -19,6 +19,7 @@ MAX_TITLE_LINES, MAX_LINE_CHARACTERS, MAX_CHARACTERS = 2000, 4096, 400_000_000
 MIN_COLUMNS, CONFIRMING_ROWS = 2, 2
 # Semicolons and tabs come before commas, which may be decimal.
 DELIMITERS = (";", "\t", "|", ",", " ")
+_EMPTY_ROW = re.compile(r"^[ \t,;|\x1a]+(#.*)?$", re.MULTILINE)
 _UNIT = re.compile(r"\s*[(\[]([^()\[\]]*)[)\]]")
 
 
@@ -54,7 +55,7 @@ class TextTable:
             text = stream.read(MAX_CHARACTERS + 1)
         if len(text) > MAX_CHARACTERS or text.count("\n") > MAX_PIXELS + MAX_TITLE_LINES:
             raise UnreadableFile(f"it is over the limit of {MAX_PIXELS:,} rows or {MAX_CHARACTERS:,} characters")
-        text = text.split("\n", self.first_line)[-1].rstrip(f"\n {self.delimiter}\x1a")
+        text = _EMPTY_ROW.sub("", text.split("\n", self.first_line)[-1])
         text = text if self.delimiter == "," else text.replace(",", ".")
         delimiter = None if self.delimiter == " " else self.delimiter
         try:

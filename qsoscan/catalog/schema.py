@@ -30,7 +30,10 @@ FLAG_MEANINGS = {
     Flag.TELLURIC: "In a deep oxygen or water band.",
     Flag.GALACTIC: "At the wavelength of the Milky Way's Ca II or Na I.",
     Flag.ARM_JOIN: "Where two arms of the spectrograph meet.",
-    Flag.TROUGH: "In a broad trough of any ion, and measured against it. In `spectra`: has a row in `bals`.",
+    Flag.TROUGH: (
+        "In a broad trough of any ion, and measured against it. In `spectra`: has a row in `bals`. "
+        "In `dlas`: the quasar has a balnicity trough."
+    ),
     Flag.BLEND: "Shares its pixels with another line, or was cut off from one.",
     Flag.POOR_CONTINUUM: "The spectrum does not look like a quasar at `z_qso`.",
     Flag.SATURATED: "In `absorbers`, `log_n` is a lower limit. In `forest`, the core is black, and `log_nhi` loose.",

@@ -22,7 +22,7 @@ from qsoscan.pipeline.measure import measure_features
 from qsoscan.pipeline.networks import Networks
 from qsoscan.pipeline.rows import make_rows
 from qsoscan.pipeline.strip import make_strip
-from qsoscan.pipeline.troughs import find_troughs
+from qsoscan.pipeline.troughs import find_troughs, mark_wide_troughs
 from qsoscan.pipeline.verdicts import reach_verdicts
 from qsoscan.spectra import Spectra
 
@@ -85,7 +85,7 @@ def scan(
         coverage, searchable = find_coverage(gridded, strip)
         strip.stop[~searchable] = strip.start[~searchable]
     with timed("U-Net"):
-        outputs = networks.lines(strip)
+        outputs = mark_wide_troughs(gridded, strip, networks.lines(strip))
         candidates = find_candidates(strip, outputs)
         bals, outflow_covered = find_troughs(gridded, strip, outputs)
     with timed("systems"):
@@ -102,6 +102,7 @@ def scan(
         coverage = coverage.take(np.lexsort((coverage["wave_min"], coverage["spectrum"])))
         poor = continuum.poor & searchable
         raise_flag(dlas["flags"], Flag.POOR_CONTINUUM, poor[dlas["spectrum"]])
+        raise_flag(dlas["flags"], Flag.TROUGH, np.isin(dlas["spectrum"], bals["spectrum"][bals["bi"] > 0]))
         spectra = _spectrum_rows(prepared, coverage, poor, bals, outflow_covered, forests.latent_distance)
     found = dict(lines=lines, absorbers=absorbers, dlas=dlas, forest=forests.components, bals=bals)
     return empty_tables() | found | dict(spectra=spectra, coverage=coverage)

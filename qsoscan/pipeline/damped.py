@@ -27,7 +27,7 @@ from qsoscan.pipeline.strip import compress
 LOGIT, OFFSET, LOG_NHI, LOG_OFFSET_ERROR, LOG_COLUMN_ERROR = range(len(layout.DLA_OUTPUTS))
 MIN_LOG_NHI = 20.0
 CORE_STEPS = 0.9  # the network marks the steps this near a centre
-MIN_PROBABILITY = 0.5
+MIN_PROBABILITY = 0.25
 # Training mocks have more damped systems than the sky, and the odds are corrected for it.
 TRAINING_EXCESS_LOGIT = 0.8
 MIN_APART_KMS = 900.0

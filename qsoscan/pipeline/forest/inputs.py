@@ -18,7 +18,7 @@ MIN_RESOLVING_POWER, MAX_PIXEL_KMS = 18_000.0, 13.0
 MIN_COVERED_KMS = 1500.0
 # Finer pixels are binned to about this width, which loses nothing of a hydrogen line and speeds up the fit.
 BIN_KMS = 4.2
-MAX_SNR = 285.0  # per 10 km/s
+MAX_TRAINED_SNR = 90.0  # per km/s
 LENGTH_STEP_CELLS = 32 * max(FOREST_DILATIONS)
 
 
@@ -75,13 +75,13 @@ def grid_positions(forest: Forest) -> np.ndarray:
     return forest.position[0] - FOREST_REACH_CELLS * cell_kms + FOREST_PIXEL_KMS * np.arange(cells * FOREST_FOLD)
 
 
-def network_inputs(forest: Forest, level: np.ndarray | float) -> np.ndarray:
-    """(cells, FOREST_INPUTS)."""
+def network_inputs(forest: Forest, level: np.ndarray | float, max_snr: float = MAX_TRAINED_SNR) -> np.ndarray:
+    """(cells, FOREST_INPUTS). The network is told of no better S/N per km/s than `max_snr`."""
     grid, step_kms = grid_positions(forest), forest.step_kms
     seen = np.interp(grid, forest.position, forest.weight > 0, 0, 0) > 0.999
     # Per 10 km/s, whatever the pixels.
     snr = np.interp(grid, forest.position, np.sqrt(forest.weight * 10 / step_kms) * level)
-    snr = seen * np.minimum(snr, MAX_SNR)
+    snr = seen * np.minimum(snr, max_snr * np.sqrt(10))
     depth = seen * (1 - np.interp(grid, forest.position, forest.flux / level)).clip(-1.0, 1.7)
     floor = 1 / np.maximum(snr, 2)
     channels = (

@@ -18,10 +18,10 @@ from qsoscan.pipeline.networks import Networks
 
 MIN_PROBABILITY = 0.55  # for the network alone
 MIN_STARTING_PROBABILITY = 0.1  # lower, because the fit drops what the data do not need
-# Per km/s. Real lines are not quite Voigt profiles, and past this S/N a fit splits them in ways that do not repeat.
-MAX_SNR = 16.0
+# Per km/s. Real lines are not quite Voigt profiles, and past these S/N they are split in ways that do not repeat.
+MAX_NETWORK_SNR, MAX_FIT_SNR = 19.0, 12.0
 # The network's probability adds to the fit's evidence for a component, within these limits.
-NETWORK_WEIGHT, TRUSTED_PROBABILITIES = 1.0, (0.03, 0.95)
+NETWORK_WEIGHT, TRUSTED_PROBABILITIES = 1.6, (0.03, 0.95)
 # A weak component that the fit cannot place patches the continuum or a blend, unless the network vouches for it.
 MAX_POSITION_ERROR_KMS, VOUCHING_PROBABILITY, WEAK_LOG_NHI = 8.0, 0.7, 13.5
 CONTINUUM_PASSES = 2
@@ -53,7 +53,7 @@ def without_damped(forest: Forest, dlas: np.ndarray) -> Forest:
 
 
 def run_network(networks: Networks, forest: Forest, level: np.ndarray | float) -> ForestOutputs:
-    return ForestOutputs(grid_positions(forest), networks.forest(network_inputs(forest, level)))
+    return ForestOutputs(grid_positions(forest), networks.forest(network_inputs(forest, level, MAX_NETWORK_SNR)))
 
 
 def fit_level(networks: Networks, forest: Forest) -> np.ndarray:
@@ -79,7 +79,7 @@ def network_components(networks: Networks, forest: Forest, outputs: ForestOutput
 def refined_components(networks: Networks, forest: Forest, level: np.ndarray | float, outputs: ForestOutputs) -> Found:
     start = outputs.components_at(detect_by_votes(outputs, MIN_STARTING_PROBABILITY)).clip(LOWEST, HIGHEST)
     log_odds = NETWORK_WEIGHT * logit(outputs.probability(forest.position).clip(*TRUSTED_PROBABILITIES))
-    components, errors = fit_forest(forest.normalised(level), start, MAX_SNR, log_odds)
+    components, errors = fit_forest(forest.normalised(level), start, MAX_FIT_SNR, log_odds)
     position, b_kms = components[:, POSITION], np.exp(components[:, -1])
     probability = outputs.probability(position)
     kept = (b_kms > MIN_B_KMS) & ((b_kms > DOUBTFUL_B_KMS) | (probability > DOUBTFUL_PROBABILITY))

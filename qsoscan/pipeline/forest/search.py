@@ -19,11 +19,13 @@ from qsoscan.pipeline.networks import Networks
 MIN_PROBABILITY = 0.55  # for the network alone
 MIN_STARTING_PROBABILITY = 0.1  # lower, because the fit drops what the data do not need
 # Per km/s. Real lines are not quite Voigt profiles, and past these S/N they are split in ways that do not repeat.
-MAX_NETWORK_SNR, MAX_FIT_SNR = 19.0, 12.0
+MAX_NETWORK_SNR, MAX_FIT_SNR = 14.0, 20.0
 # The network's probability adds to the fit's evidence for a component, within these limits.
-NETWORK_WEIGHT, TRUSTED_PROBABILITIES = 1.6, (0.03, 0.95)
+TRUSTED_PROBABILITIES = (0.03, 0.95)
 # A weak component that the fit cannot place patches the continuum or a blend, unless the network vouches for it.
-MAX_POSITION_ERROR_KMS, VOUCHING_PROBABILITY, WEAK_LOG_NHI = 8.0, 0.7, 13.5
+MAX_POSITION_ERROR_KMS, VOUCHING_PROBABILITY, WEAK_LOG_NHI = 8.0, 0.55, 13.5
+# Errors from the noise leave out the unresolved clouds in a component; mocks need this much more to cover the truth.
+UNRESOLVED_FACTOR = 1.35
 CONTINUUM_PASSES = 2
 KNOTS_PER_ESTIMATE = 8  # the network's estimates of the continuum are this far from independent
 MIN_DAMPED_TRANSMISSION = 0.5
@@ -72,13 +74,15 @@ def fit_level(networks: Networks, forest: Forest) -> np.ndarray:
 def network_components(networks: Networks, forest: Forest, outputs: ForestOutputs) -> Found:
     pixel = detect_by_votes(outputs, MIN_PROBABILITY)
     components = outputs.components_at(pixel)
-    errors = np.hypot(outputs.noise_errors(pixel), _dropout_errors(networks, forest, outputs, pixel))
+    errors = np.hypot(
+        UNRESOLVED_FACTOR * outputs.noise_errors(pixel), _dropout_errors(networks, forest, outputs, pixel)
+    )
     return Found(components, errors, outputs.probability(outputs.grid[pixel]))
 
 
 def refined_components(networks: Networks, forest: Forest, level: np.ndarray | float, outputs: ForestOutputs) -> Found:
     start = outputs.components_at(detect_by_votes(outputs, MIN_STARTING_PROBABILITY)).clip(LOWEST, HIGHEST)
-    log_odds = NETWORK_WEIGHT * logit(outputs.probability(forest.position).clip(*TRUSTED_PROBABILITIES))
+    log_odds = logit(outputs.probability(forest.position).clip(*TRUSTED_PROBABILITIES))
     components, errors = fit_forest(forest.normalised(level), start, MAX_FIT_SNR, log_odds)
     position, b_kms = components[:, POSITION], np.exp(components[:, -1])
     probability = outputs.probability(position)
@@ -89,7 +93,9 @@ def refined_components(networks: Networks, forest: Forest, level: np.ndarray | f
         | (components[:, LOG_NHI] > WEAK_LOG_NHI)
     )
     kept &= np.interp(position, forest.position, forest.weight, 0, 0) > 0
-    errors = np.hypot(errors, _dropout_errors(networks, forest, outputs, outputs.pixel_at(position)))
+    errors = np.hypot(
+        UNRESOLVED_FACTOR * errors, _dropout_errors(networks, forest, outputs, outputs.pixel_at(position))
+    )
     return Found(components[kept], errors[kept], probability[kept])
 
 

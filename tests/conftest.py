@@ -37,7 +37,7 @@ def networks():
 
 @pytest.fixture(scope="session")
 def archive(tmp_path_factory):
-    """A DESI coadd of 70 mocks, which is more than one chunk, and six SDSS files."""
+    """A DESI coadd of 70 mocks, and six SDSS files."""
     root = tmp_path_factory.mktemp("archive")
     write_archive(root / "desi", Population("desi", (1.8, 3.6), 8.0), 70, seed=11)
     write_archive(root / "sdss", Population("sdss", (1.8, 3.6), 12.0), 6, seed=12)

@@ -55,6 +55,13 @@ def test_any_rows_of_a_coadd_come_back_as_written(archive, desi_mocks, rows):
     assert_same_spectra(read(next(archive.glob("desi/coadd-*")), sorted(rows)), desi_mocks.select(sorted(rows)))
 
 
+@pytest.mark.parametrize(("limit", "size", "chunks"), [("CHUNK_SPECTRA", 32, [32, 32, 6]), ("CHUNK_PIXELS", 1, [70])])
+def test_a_large_file_comes_in_chunks_that_lose_no_row(archive, monkeypatch, limit, size, chunks):
+    monkeypatch.setattr(f"qsoscan.pipeline.feed.{limit}", size)
+    record, batches = feed(next(archive.glob("desi/coadd-*")))
+    assert list(map(len, batches)) == chunks and record.searched_rows == list(range(70))
+
+
 def test_sdss_files_come_back_as_written(archive):
     mocks = next(mock_batches(Population("sdss", (1.8, 3.6), 12.0), 6, seed=12)).spectra
     for row, path in enumerate(sorted(archive.glob("sdss/spec-*"))):

@@ -15,7 +15,7 @@ from qsoscan.pipeline.networks import Networks
 
 PAPER_BATCH_SIZES = {"lines": (1, 2, 4, 8, 32), "continuum": (32, 128, 512)}
 GPU_BATCH_SIZES = {"lines": (128, 512), "continuum": (512, 4096)}
-MAX_GPU_CHUNKS = 32
+MAX_GPU_CHUNKS = 16
 TRIAL_SECONDS = 0.3
 Step = Callable[[], int]  # does some work, and returns the number of spectra in it
 

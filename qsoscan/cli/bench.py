@@ -9,9 +9,9 @@ from qsoscan.cli import options
 @options.optional_inputs
 @options.redshifts
 @click.option("--survey", type=click.Choice(["desi", "sdss"]), default="desi", help="Format of the mock workload.")
-@click.option("-n", "--count", type=click.IntRange(1), default=2000, help="Quasars in it; DESI takes 0.45 MB each.")
+@click.option("-n", "--count", type=click.IntRange(1), default=6000, help="Quasars in it; DESI takes 0.45 MB each.")
 @options.seed
-@click.option("--rounds", type=click.IntRange(1), default=9, help="Timed passes; the median is reported.")
+@click.option("--rounds", type=click.IntRange(1), default=5, help="Timed passes; the median is reported.")
 @options.device
 @options.precision
 @options.models

@@ -24,7 +24,7 @@ LINE_CELL_INPUTS = ("lsf", "rest_wave", "blueward_of_civ", "curvature")
 LINE_INPUTS = FOLD * len(LINE_PIXEL_INPUTS) + len(LINE_CELL_INPUTS)
 LINE_OUTPUTS = ("core_logit", "centre_offset", "log_half_width", "trough_logit")  # each for FOLD pixels
 LINE_STRIDE_CELLS = 8
-LINE_REACH_CELLS = 40  # the receptive field to either side, rounded up
+LINE_REACH_CELLS = 32  # the receptive field to either side, rounded up
 
 # A system is guessed from a candidate line taken for one of these, and tested first at its partner.
 SEED_PARTNERS = {

@@ -10,7 +10,7 @@ from qsoscan.pipeline.strip import Strip
 
 CORE, OFFSET, WIDTH, TROUGH = range(4)  # the order of LINE_OUTPUTS
 # Low enough that lines too weak to stand alone can still vouch for one another.
-MIN_LOGIT = -3.1
+MIN_LOGIT = -2.7
 # The 5-95% interval of a Gaussian reaches this many sigma to either side.
 SIGMAS_PER_HALF_WIDTH = 1.645
 MAX_HALF_WIDTH = 20.0

@@ -13,7 +13,7 @@ from qsoscan.pipeline.guesses import OFFSETS, SCREENED, SEED_COLUMNS, SEEDS, Gue
 from qsoscan.pipeline.probes import probe, scale_probes
 from qsoscan.pipeline.strip import Strip, compress
 
-MIN_SCREEN_LOGIT = -2.5
+MIN_SCREEN_LOGIT = -1.8
 # Guesses are parts of one system if closer than the first of these, or if they touch and are closer than the second.
 SAME_SYSTEM_PIXELS, TOUCHING_PIXELS = 5.0, 8.0
 # Highly ionised gas (1) moves apart from the rest (0), so each phase has its own centre and width.

@@ -17,7 +17,7 @@ from qsoscan.readers.redshifts import RedshiftTable
 from qsoscan.readers.source import Hints, NoRedshifts, NotSpectra, Source
 from qsoscan.spectra import Spectra
 
-CHUNK_SPECTRA = 64
+CHUNK_SPECTRA, CHUNK_PIXELS = 128, 2_000_000
 SCANNED_COLUMNS = ["snr", "status", "flags", "ai", "bi", "latent_distance"]
 
 
@@ -46,6 +46,7 @@ class Feed:
 
     def __iter__(self) -> Iterator[list[Spectra]]:
         batches: list[Spectra] = []
+        spectra = pixels = 0
         for file in self.files:
             reader = self._read_file(file)
             while True:
@@ -53,10 +54,11 @@ class Feed:
                     batch = next(reader, None)
                 if batch is None:
                     break
-                if sum(map(len, batches)) + len(batch) > CHUNK_SPECTRA:
+                if batches and (spectra + len(batch) > CHUNK_SPECTRA or pixels + batch.flux.size > CHUNK_PIXELS):
                     yield batches
-                    batches = []
+                    batches, spectra, pixels = [], 0, 0
                 batches.append(batch)
+                spectra, pixels = spectra + len(batch), pixels + batch.flux.size
         if batches:
             yield batches
 

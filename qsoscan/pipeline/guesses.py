@@ -25,10 +25,10 @@ SEED_COLUMNS = SEEDS.size + len(layout.SEED_INPUTS)
 MAX_INFALL_KMS = 8000.0  # room for infalling gas, and for the error of the quasar's redshift
 MAX_GALACTIC_KMS = 200.0
 # A guess is pursued only if its partner shows this S/N, unless it takes a clear candidate for C IV or Mg II.
-CLEAR_LOGIT, MIN_PARTNER_SNR = -0.5, 0.7
+CLEAR_LOGIT, MIN_PARTNER_SNR = -0.5, 1.0
 COMMONEST = np.isin(SEEDS, transition_indices("CIV_1548", "MgII_2796"))
 # A faint candidate is taken only for a transition that is often the strongest of its system.
-FAINT_LOGIT = -2.0
+FAINT_LOGIT = -1.3
 OFTEN_STRONGEST = np.isin(SEEDS, transition_indices("CIV_1548", "CIV_1550", "MgII_2796", "SiIV_1393", "FeII_2382"))
 MIN_VARIANCE = 0.08
 

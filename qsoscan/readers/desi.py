@@ -1,5 +1,6 @@
 """DESI coadds, with the redrock files beside them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
@@ -35,10 +36,10 @@ RESOLUTION_SAMPLES = 3
 @dataclass(frozen=True)
 class Arm:
     wave: np.ndarray
-    flux: Any  # fitsio HDUs, or None
-    ivar: Any
-    mask: Any
-    resolution: Any
+    flux: Callable[[slice], np.ndarray]
+    ivar: Callable[[slice], np.ndarray]
+    mask: Callable[[slice], np.ndarray] | None
+    resolution: Any  # a fitsio HDU, or None
     spoiled: np.ndarray  # by row
 
 
@@ -97,7 +98,9 @@ def _open_arm(fits: FitsFile, name: str, spoiled: np.ndarray) -> Arm:
                 raise UnreadableFile(
                     f"{name}_{image} has shape {shape}, for {spoiled.size} targets of {wave.size} pixels"
                 )
-    return Arm(wave, *images.values(), spoiled)  # type: ignore[call-arg, arg-type]
+    flux, ivar, mask, resolution = images.values()
+    read_mask = None if mask is None else fits.row_reader(mask)
+    return Arm(wave, fits.row_reader(flux), fits.row_reader(ivar), read_mask, resolution, spoiled)
 
 
 def _common_grid(arms: list[Arm]) -> tuple[np.ndarray, list[int]]:
@@ -147,9 +150,9 @@ def _read_rows(
     runs = [(slice(first, last), slice(rows[first], rows[last - 1] + 1)) for first, last in pairwise(run_starts)]
     for arm, offset in zip(arms, offsets, strict=True):
         for into, stored in runs:
-            arm_flux, arm_ivar = (image[stored, :].astype(np.float32, copy=False) for image in (arm.flux, arm.ivar))
+            arm_flux, arm_ivar = (image(stored).astype(np.float32, copy=False) for image in (arm.flux, arm.ivar))
             if arm.mask is not None:
-                arm_ivar[arm.mask[stored, :] != 0] = 0
+                arm_ivar[arm.mask(stored) != 0] = 0
             arm_ivar[arm.spoiled[stored]] = 0
             _coadd(flux[into], ivar[into], offset, arm_flux, arm_ivar)
     fallback = lsf_sigma_kms(np.full(LSF_KNOTS.size, resolving_power or NOMINAL_RESOLVING_POWER))

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -13,9 +13,11 @@ import numpy as np
 from fitsio.hdu import ImageHDU, TableHDU
 
 from qsoscan.errors import UnreadableFile
+from qsoscan.jit import compiled
 
 BLOCK_BYTES = 2880
 _IMAGE_HDU = 0
+_FOUR_BYTE_KINDS = {-32: "f4", 32: "i4"}  # by BITPIX
 _TABLE_LAYOUT = re.compile(rb"T(?:TYPE|FORM|DIM)\d+ *= *'[^']*'")
 _row_types: dict[bytes, np.dtype] = {}
 
@@ -85,6 +87,26 @@ class FitsFile:
             _row_types[layout] = row_type
         return dict(zip(row_type.names or (), row.astype(row_type).item(), strict=True))
 
+    def row_reader(self, hdu: Any) -> Callable[[slice], np.ndarray]:
+        """Runs of rows of a 2-D image. CFITSIO reads through a small buffer, at a third of the speed of one `pread`."""
+        kind, start = _FOUR_BYTE_KINDS.get(hdu.get_info()["img_type"]), hdu.get_offsets()["data_start"]
+        if not (kind and self._is_plain()) or hdu.is_compressed() or self._is_scaled(hdu):
+            return lambda rows: hdu[rows, :]
+        width = int(hdu.get_dims()[1])
+
+        def read(rows: slice) -> np.ndarray:
+            words = np.empty((rows.stop - rows.start, width), np.uint32)
+            if os.preadv(self._stream.fileno(), [words], start + rows.start * width * 4) < words.nbytes:
+                raise UnreadableFile("it is truncated")
+            _from_big_endian(words.ravel())
+            return words.view(kind)
+
+        return read
+
+    def _is_scaled(self, hdu: Any) -> bool:
+        header = self._header_bytes(hdu.get_offsets()["header_start"])
+        return b"BZERO" in header or b"BSCALE" in header
+
     def _is_plain(self) -> bool:
         return os.pread(self._stream.fileno(), 6, 0) == b"SIMPLE"
 
@@ -95,6 +117,14 @@ class FitsFile:
             if block.find(b"END" + b" " * 77) % 80 == 0:
                 break
         return b"".join(blocks)
+
+
+@compiled
+def _from_big_endian(words: np.ndarray) -> None:
+    """In place; numpy's `byteswap` is not vectorised."""
+    for index in range(words.size):
+        word = words[index]
+        words[index] = (word << 24) | ((word & 0xFF00) << 8) | ((word >> 8) & 0xFF00) | (word >> 24)
 
 
 def _has_card(header: bytes, keyword: bytes, value: int) -> bool:

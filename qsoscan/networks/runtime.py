@@ -141,10 +141,10 @@ def stage_on_device(graph: Callable[[Any], Any], inputs: np.ndarray) -> Callable
     return lambda: (graph(tensor), tf.test.experimental.sync_devices() if "GPU" in tensor.device else None)
 
 
-def input_buffer(*shape: int) -> np.ndarray:
-    """Float32 zeros that a compiled network can read in place."""
+def input_buffer(*shape: int, zeroed: bool = True) -> np.ndarray:
+    """A float32 array that a compiled network can read in place."""
     size = math.prod(shape)
-    spare = np.zeros(size + TENSOR_ALIGNMENT, np.float32)
+    spare = (np.zeros if zeroed else np.empty)(size + TENSOR_ALIGNMENT, np.float32)
     return spare[-spare.ctypes.data % TENSOR_ALIGNMENT // spare.itemsize :][:size].reshape(shape)
 
 

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from scipy.special import erfinv
@@ -39,7 +38,7 @@ class Arm:
     flux: Callable[[slice], np.ndarray]
     ivar: Callable[[slice], np.ndarray]
     mask: Callable[[slice], np.ndarray] | None
-    resolution: Any  # a fitsio HDU, or None
+    resolution: Callable[[slice], np.ndarray] | None  # the central diagonal, at `_sampled` pixels
     spoiled: np.ndarray  # by row
 
 
@@ -100,7 +99,14 @@ def _open_arm(fits: FitsFile, name: str, spoiled: np.ndarray) -> Arm:
                 )
     flux, ivar, mask, resolution = images.values()
     read_mask = None if mask is None else fits.row_reader(mask)
-    return Arm(wave, fits.row_reader(flux), fits.row_reader(ivar), read_mask, resolution, spoiled)
+    middle = 0 if resolution is None else resolution.get_dims()[1] // 2
+    read_peaks = None if resolution is None else fits.sample_reader(resolution, middle, _sampled(wave.size))
+    return Arm(wave, fits.row_reader(flux), fits.row_reader(ivar), read_mask, read_peaks, spoiled)
+
+
+def _sampled(pixels: int) -> slice:
+    margin = pixels // 16
+    return slice(margin, pixels, max((pixels - 2 * margin - 1) // (RESOLUTION_SAMPLES - 1), 1))
 
 
 def _common_grid(arms: list[Arm]) -> tuple[np.ndarray, list[int]]:
@@ -163,13 +169,13 @@ def _read_rows(
 def _line_spread(arms: list[Arm], runs: list[slice], fallback: np.ndarray) -> np.ndarray:
     count = sum(run.stop - run.start for run in runs)
     waves, sigmas = [np.empty(0)], [np.empty((count, 0))]
-    for arm in (arm for arm in arms if arm.resolution is not None):
-        middle, margin = arm.resolution.get_dims()[1] // 2, arm.wave.size // 16
-        sampled = slice(margin, arm.wave.size, max((arm.wave.size - 2 * margin - 1) // (RESOLUTION_SAMPLES - 1), 1))
-        peak = np.concatenate([arm.resolution[run, middle : middle + 1, sampled][:, 0] for run in runs])
+    for arm in arms:
+        if arm.resolution is None:
+            continue
+        peak = np.concatenate([arm.resolution(run) for run in runs])
         # A Gaussian's share in its central pixel gives its width. Masked pixels have no share.
         sigma_pixels = 0.5 / np.sqrt(2) / erfinv(np.where((peak > 0.15) & (peak < 0.9), peak, np.nan))
-        waves.append(arm.wave[sampled][: peak.shape[1]])
+        waves.append(arm.wave[_sampled(arm.wave.size)][: peak.shape[1]])
         sigmas.append(sigma_pixels * (arm.wave[1] - arm.wave[0]) / waves[-1] * C_KMS)
     return _to_knots(np.concatenate(waves), np.concatenate(sigmas, axis=1), fallback)
 

@@ -89,8 +89,8 @@ class FitsFile:
 
     def row_reader(self, hdu: Any) -> Callable[[slice], np.ndarray]:
         """Runs of rows of a 2-D image. CFITSIO reads through a small buffer, at a third of the speed of one `pread`."""
-        kind, start = _FOUR_BYTE_KINDS.get(hdu.get_info()["img_type"]), hdu.get_offsets()["data_start"]
-        if not (kind and self._is_plain()) or hdu.is_compressed() or self._is_scaled(hdu):
+        kind, start = self._stored_kind(hdu), hdu.get_offsets()["data_start"]
+        if not kind:
             return lambda rows: hdu[rows, :]
         width = int(hdu.get_dims()[1])
 
@@ -103,9 +103,27 @@ class FitsFile:
 
         return read
 
-    def _is_scaled(self, hdu: Any) -> bool:
+    def sample_reader(self, hdu: Any, plane: int, pixels: slice) -> Callable[[slice], np.ndarray]:
+        """A few pixels of one plane, for runs of rows of a 3-D image."""
+        kind, start = self._stored_kind(hdu), hdu.get_offsets()["data_start"]
+        if not kind:
+            return lambda rows: hdu[rows, plane : plane + 1, pixels][:, 0]
+        _, planes, width = map(int, hdu.get_dims())
+        offsets, descriptor = start + 4 * (plane * width + np.arange(width)[pixels]), self._stream.fileno()
+
+        def read(rows: slice) -> np.ndarray:
+            places = offsets + 4 * planes * width * np.arange(rows.start, rows.stop)[:, None]
+            words = b"".join([os.pread(descriptor, 4, place) for place in places.ravel().tolist()])
+            return np.frombuffer(words, f">{kind}").reshape(places.shape)
+
+        return read
+
+    def _stored_kind(self, hdu: Any) -> str | None:
+        """The numpy kind of an image whose values lie in the file as they are."""
+        if not self._is_plain() or hdu.is_compressed():
+            return None
         header = self._header_bytes(hdu.get_offsets()["header_start"])
-        return b"BZERO" in header or b"BSCALE" in header
+        return None if b"BZERO" in header or b"BSCALE" in header else _FOUR_BYTE_KINDS.get(hdu.get_info()["img_type"])
 
     def _is_plain(self) -> bool:
         return os.pread(self._stream.fileno(), 6, 0) == b"SIMPLE"

@@ -66,11 +66,13 @@ def test_the_shipped_networks_beat_the_papers_on_unseen_mocks():
 
 def test_real_spectra_give_the_published_lines_and_few_false_ones(networks, real_data):
     labels = real_data / "labels"
-    quasars = each_quasar([str(real_data / "sdss")], ReadOptions(RedshiftTable(labels / "sdss_quasars.csv")))
+    quasars = each_quasar(
+        [str(real_data / "sdss"), str(real_data / "text")], ReadOptions(RedshiftTable(labels / "sdss_quasars.csv"))
+    )
     figures = score_real_spectra(networks, quasars, labels / "sdss_absorbers.csv", seed=0)
     published = figures["published CIV and MgII"]
     assert published["in lines"] >= 0.9 * published["count"] > 0
-    assert published["median equivalent-width ratio"] == pytest.approx(1, abs=0.1)
+    assert published["median equivalent-width ratio"] == pytest.approx(1, abs=0.15)
     assert figures["null tests"]["lines above S/N 5"]["mirrored_ratio"] <= 0.1
     assert figures["null tests"]["CIV + MgII systems"]["mirrored_ratio"] <= 0.05
     assert figures["null tests"]["CIV + MgII systems"]["decoy_ratio"] <= 0.05

@@ -39,6 +39,13 @@ def match_components(true: np.ndarray, found: np.ndarray, errors: np.ndarray) ->
     return Matched(true, found, found[other[near]] - true[one[near]], errors[other[near]])
 
 
+def blended(components: np.ndarray) -> np.ndarray:
+    """Those, of a list in order, that lie within b of a neighbour's centre."""
+    b_kms = np.exp(components[:, LN_B])
+    first = np.flatnonzero(np.diff(components[:, POSITION]) < np.maximum(b_kms[1:], b_kms[:-1]))
+    return components[np.union1d(first, first + 1)]
+
+
 def detection_scores(matched: Matched) -> dict[str, float]:
     pairs = len(matched.offsets)
     return {"count": len(matched.true), **rates(pairs, len(matched.true), len(matched.found) - pairs)}

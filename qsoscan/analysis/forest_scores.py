@@ -13,6 +13,7 @@ import numpy as np
 from qsoscan.analysis.forest_labels import label_forest
 from qsoscan.analysis.forest_matching import (
     Matched,
+    blended,
     coverage_scores,
     detection_scores,
     match_components,
@@ -53,7 +54,9 @@ def score_forest_mocks(networks: Networks, population: ForestPopulation, count: 
     scores["population"] = {name: population_scores(components) for name, components in lists.items()}
     for rule in RULES:
         scores[f"network alone, by {rule}"] = {
-            f"threshold {at:g}": detection_scores(matches[rule, at]) for at in THRESHOLDS
+            f"threshold {at:g}": detection_scores(matches[rule, at])
+            | {"completeness_in_blends": detection_scores(matches[f"{rule} in blends", at])["completeness"]}
+            for at in THRESHOLDS
         }
     scores["refined, by S/N per pixel"] = {
         f"{snr:g}": _scores(
@@ -99,6 +102,9 @@ def _search_mocks(
                 for threshold in THRESHOLDS:
                     components = outputs.components_at(detect(outputs, threshold))
                     matches[rule, threshold].append(match_components(true, components, components))
+                    matches[f"{rule} in blends", threshold].append(
+                        match_components(blended(true), components, components)
+                    )
         pixels = np.ptp(given.position) / np.ptp(position_of(mock.spectrum.wave[:2]))
         for name, seconds in zip(found, np.subtract(clock[1:], np.take(clock, [0, 0, 2])), strict=True):
             figures[f"CPU-seconds for {TIMED_PIXELS:,} pixels: {name}"].append(seconds * TIMED_PIXELS / pixels)

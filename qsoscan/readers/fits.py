@@ -96,7 +96,7 @@ class FitsFile:
 
         def read(rows: slice) -> np.ndarray:
             words = np.empty((rows.stop - rows.start, width), np.uint32)
-            if os.preadv(self._stream.fileno(), [words], start + rows.start * width * 4) < words.nbytes:
+            if os.preadv(self._stream.fileno(), [words.data], start + rows.start * width * 4) < words.nbytes:
                 raise UnreadableFile("it is truncated")
             _from_big_endian(words.ravel())
             return words.view(kind)

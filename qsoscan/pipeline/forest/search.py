@@ -23,7 +23,7 @@ MAX_NETWORK_SNR, MAX_FIT_SNR = 14.0, 20.0
 # The network's probability adds to the fit's evidence for a component, within these limits.
 TRUSTED_PROBABILITIES = (0.03, 0.95)
 # A weak component that the fit cannot place patches the continuum or a blend, unless the network vouches for it.
-MAX_POSITION_ERROR_KMS, VOUCHING_PROBABILITY, WEAK_LOG_NHI = 8.0, 0.55, 13.5
+MAX_POSITION_ERROR_KMS, VOUCHING_PROBABILITY, WEAK_LOG_NHI = 8.0, 0.7, 13.5
 # Errors from the noise leave out the unresolved clouds in a component; mocks need this much more to cover the truth.
 UNRESOLVED_FACTOR = 1.35
 CONTINUUM_PASSES = 2

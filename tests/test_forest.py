@@ -136,6 +136,12 @@ def test_a_forest_unlike_any_mock_is_flagged(networks, mock):
     assert (flags & Flag.UNFAMILIAR).astype(bool).tolist() == [False, True]
 
 
+def test_blank_sky_has_no_forest(networks, mock):
+    noise = np.random.default_rng(0).normal(size=mock.spectrum.flux.shape).astype("f4")
+    tables = scan(networks, prepare([replace(mock.spectrum, flux=noise, ivar=np.ones_like(noise))]))
+    assert tables["forest"].size == 0 and b"forest" not in tables["coverage"]["search"]
+
+
 def test_forests_do_not_depend_on_processes_or_names(tmp_path):
     assert qsoscan("mock", "-o", tmp_path / "in", "--survey", "echelle", "-n", 3, "--z-range", 2.4, 2.8).returncode == 0
     shutil.copy(tmp_path / "in" / "forest-00000.fits", tmp_path / "in" / "twin.fits")

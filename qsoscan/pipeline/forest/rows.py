@@ -14,6 +14,7 @@ from qsoscan.pipeline.grid import Gridded
 from qsoscan.pipeline.networks import Networks
 
 MIN_GAP_KMS = 50.0
+MIN_PEAK_SNR = 2.0  # of the brightest tenth of the pixels; noise alone gives 1.3
 MAX_LATENT_DISTANCE = 3.0
 SATURATED_LOG_COLUMN_PER_B = 12.7  # a central optical depth near 4
 
@@ -32,7 +33,7 @@ def search_forests(networks: Networks, gridded: Gridded, dlas: np.ndarray, refin
             spectrum, forest = rows.start + row, cut_forest(batch, row)
             damped = dlas[dlas["spectrum"] == spectrum]
             forest = forest and search.without_damped(forest, damped)
-            if forest is None or np.count_nonzero(forest.weight) * forest.step_kms < MIN_COVERED_KMS:
+            if forest is None or not _has_signal(forest):
                 continue
             # What is left of a damping wing acts as an error of the continuum.
             level = 1.0 if batch.normalised and not damped.size else search.fit_level(networks, forest)
@@ -45,6 +46,11 @@ def search_forests(networks: Networks, gridded: Gridded, dlas: np.ndarray, refin
             coverage.append(_coverage_rows(spectrum, forest))
             distance[spectrum] = search.latent_distance(networks, forest, outputs)
     return Forests(np.concatenate(components), np.concatenate(coverage), distance)
+
+
+def _has_signal(forest: Forest) -> bool:
+    snr = (forest.flux * np.sqrt(forest.weight))[forest.weight > 0]
+    return snr.size * forest.step_kms >= MIN_COVERED_KMS and bool(np.quantile(snr, 0.9) > MIN_PEAK_SNR)
 
 
 def _component_rows(spectrum: int, forest: Forest, found: search.Found) -> np.ndarray:

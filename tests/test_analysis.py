@@ -7,6 +7,7 @@ from conftest import qsoscan
 
 from qsoscan.analysis.continuum_scores import affe
 from qsoscan.analysis.matching import Outcome, match_lines
+from qsoscan.analysis.published import read_published
 from qsoscan.analysis.real_scores import each_quasar, score_real_spectra
 from qsoscan.analysis.scores import score_lines
 from qsoscan.catalog.schema import TABLES
@@ -49,6 +50,12 @@ def test_scores_of_known_counts():
     )
     figures = [scores[name] for name in ("completeness", "purity", "f1", "f1_at_snr_4", "centre_mae_rest")]
     assert figures == pytest.approx([3 / 4, 3 / 5, 2 / 3, 4 / 5, 0.2])
+
+
+def test_published_tables_may_be_saved_in_any_usual_way(tmp_path):
+    (tmp_path / "a.csv").write_text("Ion; Z ;doubt\nC IV;2.1;\n\nmgii; 1.2;\nCIV;3.0;a blend\n")
+    labels = read_published(tmp_path / "a.csv", "", lambda row: (row["ion"], float(row["z"])))
+    assert labels == [("CIV", 2.1), ("MgII", 1.2)]
 
 
 def test_affe_counts_only_the_search_range(mocks):

@@ -1,6 +1,5 @@
 """The forest search on test mocks and on real spectra, with the diagnostics of its paper."""
 
-import csv
 import time
 from collections import defaultdict
 from collections.abc import Iterable
@@ -20,6 +19,7 @@ from qsoscan.analysis.forest_matching import (
     parameter_scores,
     population_scores,
 )
+from qsoscan.analysis.published import read_published
 from qsoscan.analysis.scores import median
 from qsoscan.catalog.schema import Tables
 from qsoscan.errors import SetupError
@@ -127,7 +127,7 @@ def score_real_forests(
     for finder, refine in ((ALONE, False), (REFINED, True)):
         searched = [scan(networks, prepare([spectrum]), refine=refine) for _, spectrum in spectra]
         lists = [_components(*(tables["forest"][name] for name in ("z", "log_nhi", "b"))) for tables in searched]
-        lists = [_read_published(published), *lists] if published else lists
+        lists = [_published_components(published), *lists] if published else lists
         true, found = (one[_is_searched(one, searched, z_range)] for one in lists)
         matched = match_components(true, found, found)
         scores["agreement"][finder] = _scores(matched)
@@ -150,14 +150,8 @@ def _is_searched(components: np.ndarray, searched: list[Tables], z_range: tuple[
     return inside
 
 
-def _read_published(path: Path) -> np.ndarray:
-    try:
-        with path.open(encoding="utf-8-sig", newline="") as stream:
-            rows = [
-                [float(row[name]) for name in ("z", "log_n", "b")]
-                for row in csv.DictReader(stream)
-                if row["ion"] == "HI"
-            ]
-    except (KeyError, TypeError, ValueError) as cause:
-        raise SetupError(f"{path} must be a comma-separated table of ion, z, log_n and b: {cause!r}") from cause
-    return _components(*np.reshape(rows, (-1, 3)).T)
+def _published_components(path: Path) -> np.ndarray:
+    def parse(row: dict[str, str]) -> list[float] | None:
+        return [float(row[name]) for name in ("z", "log_n", "b")] if row["ion"] == "HI" else None
+
+    return _components(*np.transpose(read_published(path, "ion, z, log_n and b", parse)))

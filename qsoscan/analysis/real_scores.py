@@ -1,6 +1,5 @@
 """The networks on real spectra: null tests, injections, and published absorbers."""
 
-import csv
 import logging
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -13,6 +12,7 @@ import numpy as np
 from qsoscan.analysis.continuum_scores import on_native_pixels
 from qsoscan.analysis.damped_scores import DAMPED_LOG_NHI, DAMPED_MATCH_KMS, STRONG_LINE_SNR
 from qsoscan.analysis.injection import DOUBLETS, MATCH_KMS, inject_doublets, score_injections
+from qsoscan.analysis.published import read_published
 from qsoscan.analysis.scores import median, ratio
 from qsoscan.catalog.schema import Tables
 from qsoscan.catalog.shards import FAILED_FILE_STATUSES
@@ -34,7 +34,7 @@ LINES, SYSTEMS = f"lines above S/N {STRONG_LINE_SNR:g}", "CIV + MgII systems"
 def score_real_spectra(
     networks: Networks, quasars: Iterable[tuple[str, Spectra]], published: Path | None, seed: int
 ) -> dict[str, Any]:
-    labels = _read_published(published) if published else []
+    labels = read_published(published, "file, ion, z, ew_rest and log_nhi", _parse_label) if published else []
     rng = np.random.default_rng(seed)
     counts = {search: Counter[str]() for search in ("real", "mirrored", "decoy")}
     injections, recoveries, damped = [], [], Counter[str]()
@@ -95,22 +95,11 @@ def _count_damped(published_z: list[float], dlas: np.ndarray) -> Counter[str]:
     return Counter(dict(zip(DAMPED_COUNTS, counts, strict=True)))
 
 
-def _read_published(path: Path) -> list[dict[str, Any]]:
-    try:
-        with path.open(encoding="utf-8-sig", newline="") as stream:
-            return [
-                {
-                    "file": Path(row["file"]).name,
-                    "ion": row["ion"],
-                    "z": float(row["z"]),
-                    "ew": float(row["ew_rest"] or "nan"),
-                }
-                for row in csv.DictReader(stream)
-                if not row.get("doubt")
-                and (row["ion"] in DOUBLETS or (row["ion"] == "HI" and float(row["log_nhi"]) >= DAMPED_LOG_NHI))
-            ]
-    except (KeyError, TypeError, ValueError) as cause:
-        raise SetupError(f"{path} must be a comma-separated table of file, ion, z and ew_rest: {cause!r}") from cause
+def _parse_label(row: dict[str, str]) -> dict[str, Any] | None:
+    if row["ion"] not in DOUBLETS and not (row["ion"] == "HI" and float(row["log_nhi"]) >= DAMPED_LOG_NHI):
+        return None
+    ew_rest = float(row["ew_rest"] or "nan")
+    return {"file": Path(row["file"]).name, "ion": row["ion"], "z": float(row["z"]), "ew": ew_rest}
 
 
 def _recover(label: dict[str, Any], tables: Tables) -> tuple[bool, bool, float]:

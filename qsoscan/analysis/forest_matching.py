@@ -24,10 +24,6 @@ class Matched:
     offsets: np.ndarray  # found less true
     errors: np.ndarray  # as quoted, for the same pairs
 
-    @staticmethod
-    def join(parts: list["Matched"]) -> "Matched":
-        return Matched(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
-
 
 def match_components(true: np.ndarray, found: np.ndarray, errors: np.ndarray) -> Matched:
     """One to one, within MATCH_KMS, after both lists are cut at MIN_LOG_NHI."""

@@ -25,12 +25,13 @@ from qsoscan.catalog.schema import Tables
 from qsoscan.errors import SetupError
 from qsoscan.mocks.forests import ForestPopulation, forest_mocks
 from qsoscan.physics.atomic import C_KMS
-from qsoscan.physics.components import POSITION, position_of
+from qsoscan.physics.components import POSITION, as_components, position_of
 from qsoscan.pipeline.forest import search
 from qsoscan.pipeline.forest.detections import detect_by_runs, detect_by_votes
 from qsoscan.pipeline.forest.inputs import cut_forest
 from qsoscan.pipeline.networks import Networks
 from qsoscan.pipeline.scan import prepare, scan
+from qsoscan.records import join_fields
 from qsoscan.spectra import Spectra
 
 THRESHOLDS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8)
@@ -111,7 +112,7 @@ def _search_mocks(
         true_level = np.interp(raw.position, position_of(mock.spectrum.wave), mock.continuum)
         figures["error of the fitted continuum"].append(np.abs(level / true_level - 1).mean())
         figures["latent distance"].append(search.latent_distance(networks, given, outputs))
-    return {key: Matched.join(parts) for key, parts in matches.items()}, {
+    return {key: join_fields(parts) for key, parts in matches.items()}, {
         name: median(np.array(values)) for name, values in figures.items()
     }
 
@@ -126,7 +127,7 @@ def score_real_forests(
     scores: dict[str, Any] = {"agreement": {}, "population": {}}
     for finder, refine in ((ALONE, False), (REFINED, True)):
         searched = [scan(networks, prepare([spectrum]), refine=refine) for _, spectrum in spectra]
-        lists = [_components(*(tables["forest"][name] for name in ("z", "log_nhi", "b"))) for tables in searched]
+        lists = [as_components(*(tables["forest"][name] for name in ("z", "log_nhi", "b"))) for tables in searched]
         lists = [_published_components(published), *lists] if published else lists
         true, found = (one[_is_searched(one, searched, z_range)] for one in lists)
         matched = match_components(true, found, found)
@@ -134,10 +135,6 @@ def score_real_forests(
     scores["population"] = {"reference": population_scores(matched.true), REFINED: population_scores(matched.found)}
     distances = (float(tables["spectra"]["latent_distance"][0]) for tables in searched)
     return scores | {"latent distance": dict(zip((name for name, _ in spectra), distances, strict=True))}
-
-
-def _components(z: np.ndarray, log_nhi: np.ndarray, b_kms: np.ndarray) -> np.ndarray:
-    return np.column_stack((C_KMS * np.log1p(z), log_nhi, np.log(b_kms)))
 
 
 def _is_searched(components: np.ndarray, searched: list[Tables], z_range: tuple[float, float]) -> np.ndarray:
@@ -154,4 +151,4 @@ def _published_components(path: Path) -> np.ndarray:
     def parse(row: dict[str, str]) -> list[float] | None:
         return [float(row[name]) for name in ("z", "log_n", "b")] if row["ion"] == "HI" else None
 
-    return _components(*np.transpose(read_published(path, "ion, z, log_n and b", parse)))
+    return as_components(*np.transpose(read_published(path, "ion, z, log_n and b", parse)))

@@ -23,10 +23,6 @@ class Outcome:
     centre_error_rest: np.ndarray  # of the nearest matching detection, NaN where there is none
     false_snr: np.ndarray
 
-    @staticmethod
-    def join(parts: list["Outcome"]) -> "Outcome":
-        return Outcome(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
-
 
 def resolution_element(mocks: Mocks, lines: np.ndarray) -> np.ndarray:
     """The FWHM of the line spread at each true line, in Angstrom."""

@@ -18,6 +18,7 @@ from qsoscan.networks.store import find_card, load_network
 from qsoscan.pipeline.continuum import Continuum, sample_cells
 from qsoscan.pipeline.networks import Networks
 from qsoscan.pipeline.scan import prepare, scan
+from qsoscan.records import join_fields
 
 RULES = ("strict", "paper")
 PUBLISHED_F1 = 0.82  # Mangola et al. (2026), on their own mocks and by their own rule
@@ -59,7 +60,7 @@ def score_mocks(
 
     lines_by_rule: dict[str, dict[str, Any]] = {rule: {} for rule in RULES}
     for (rule, finder), parts in outcomes.items():
-        lines_by_rule[rule][finder] = score_lines(Outcome.join(parts))
+        lines_by_rule[rule][finder] = score_lines(join_fields(parts))
     return {
         **{f"lines, {rule} rule": scores for rule, scores in lines_by_rule.items()},
         "comparison, strict rule": _compare(lines_by_rule["strict"], cuts),
@@ -87,7 +88,7 @@ def _best_cuts(unet: Inference, population: Population, count: int) -> dict[str,
             lines = detector.lines(*cuts)
             for rule in RULES:
                 outcomes[rule, cuts].append(match_lines(mocks, lines, rule))
-    f1 = {key: score_lines(Outcome.join(parts))["f1"] for key, parts in outcomes.items()}
+    f1 = {key: score_lines(join_fields(parts))["f1"] for key, parts in outcomes.items()}
     return {rule: PAPER_CUTS[np.argmax([f1[rule, cuts] for cuts in PAPER_CUTS])] for rule in RULES}
 
 

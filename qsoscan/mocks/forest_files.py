@@ -8,7 +8,7 @@ import numpy as np
 from qsoscan.errors import SetupError
 from qsoscan.mocks.forests import ForestMock
 from qsoscan.physics.atomic import C_KMS, FWHM_PER_SIGMA
-from qsoscan.physics.components import redshift_of
+from qsoscan.physics.components import as_components, redshift_of
 from qsoscan.readers.formats import open_source
 from qsoscan.readers.source import Hints
 from qsoscan.records import records
@@ -41,7 +41,7 @@ def read_forest_file(path: Path) -> tuple[Spectra, np.ndarray, np.ndarray]:
         with open_source(path, True, Hints()) as source:
             spectrum = source.read(np.array([0]), source.classify()[0])
         labels = fitsio.read(path, "LABELS")
-        components = np.column_stack((C_KMS * np.log1p(labels["Z"]), labels["LOG_NHI"], np.log(labels["B"])))
+        components = as_components(labels["Z"], labels["LOG_NHI"], labels["B"])
         return spectrum, fitsio.read(path, "SPECTRUM")["TRUE_CONTINUUM"], components
     except Exception as cause:  # a damaged file can make a library raise anything
         raise SetupError(f"cannot learn from {path}: {cause}") from cause

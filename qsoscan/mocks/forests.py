@@ -13,11 +13,18 @@ from qsoscan.mocks.metals import draw_bare_lines, imprint
 from qsoscan.mocks.noise import mask_runs
 from qsoscan.mocks.sightlines import Stream
 from qsoscan.physics.atomic import C_KMS, FWHM_PER_SIGMA, LYMAN_ALPHA, REST_WAVE, TRANSITIONS
-from qsoscan.physics.components import make_pixels, observed_transmission, optical_depth, position_of, redshift_of
+from qsoscan.physics.components import (
+    make_pixels,
+    observed_transmission,
+    optical_depth,
+    position_of,
+    redshift_of,
+    wave_of,
+)
 from qsoscan.spectra import LSF_KNOTS, Spectra
 
 REST_RANGE, MIDDLE_REST = (1022.0, 1226.0), 1117.0
-# The column-density distribution: its slope between these log N_HI (Kim et al. 2013, Prochaska et al. 2014).
+# The column-density distribution: its slope between these log N_HI, set by real line counts and flux power.
 CDDF_EDGES, CDDF_SLOPES = (11.8, 13.0, 14.3, 17.0, 19.6), (1.02, 1.52, 1.85, 1.3)
 CLUSTERING = 0.42  # scatter of the log of the density of lines
 MEAN_WIDTH_KMS = 19.3  # the equivalent width of the average component, net of overlaps
@@ -94,7 +101,7 @@ def draw_forest_mock(rng: np.random.Generator, population: ForestPopulation) -> 
     stretch, lsf_sigma_kms = (1 + z) * LYMAN_ALPHA / MIDDLE_REST, C_KMS / FWHM_PER_SIGMA / resolving_power
     first, last = position_of(np.multiply(REST_RANGE, stretch))
     position = np.arange(first, last, pixel_kms)
-    wave, ones = LYMAN_ALPHA * np.exp(position / C_KMS), np.ones(position.size)
+    wave, ones = wave_of(position), np.ones(position.size)
     pixels = make_pixels(position, ones, ones, lsf_sigma_kms)
     in_front = pixels.sample_position[pixels.sample_position < C_KMS * np.log(stretch) + 500]
     tau, components = population.absorption(rng, in_front)

@@ -36,6 +36,14 @@ def redshift_of(position: np.ndarray) -> np.ndarray:
     return np.expm1(position / C_KMS)
 
 
+def wave_of(position: np.ndarray) -> np.ndarray:
+    return LYMAN_ALPHA * np.exp(position / C_KMS)
+
+
+def as_components(z: np.ndarray, log_nhi: np.ndarray, b_kms: np.ndarray) -> np.ndarray:
+    return np.column_stack((C_KMS * np.log1p(z), log_nhi, np.log(b_kms)))
+
+
 def make_pixels(position: np.ndarray, flux: np.ndarray, weight: np.ndarray, lsf_sigma_kms: float) -> Pixels:
     steps = np.diff(position)
     width = np.minimum(np.append(steps, steps[-1]), np.append(steps[0], steps))  # not that of a gap

@@ -1,4 +1,4 @@
-"""The four networks of a search, behind functions that keep their input shapes few."""
+"""The networks of a search, behind functions that keep their input shapes few."""
 
 from collections.abc import Callable, Mapping
 from functools import cache

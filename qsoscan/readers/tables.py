@@ -38,7 +38,7 @@ ANGSTROMS_PER_UNIT = {
 # third for Angstrom. Between the last two, ultraviolet Angstrom and infrared nm look alike.
 MAX_LOGLAM, MAX_NM, MIN_ANGSTROM = 5.0, 1200.0, 2600.0
 PIXELS_PER_FWHM, MAX_ASSUMED_RESOLVING_POWER = 2.5, 50_000.0
-MASKING_ERROR_RATIO = 1e5  # over the median error
+MASKING_ERROR_RATIO = 1e5  # over the smaller errors
 MAX_ERROR_MISMATCH = 8.0  # between an unnamed error column and the flux's own scatter
 GAP_PIXELS = 3.0
 Z_KEYWORDS, RESOLUTION_KEYWORDS = ("Z_QSO", "ZQSO", "REDSHIFT"), ("SPEC_RES", "SPECRES")

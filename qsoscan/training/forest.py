@@ -15,7 +15,7 @@ from qsoscan.mocks.forests import ALL_FORESTS, draw_forest_mock
 from qsoscan.mocks.sightlines import Stream
 from qsoscan.networks.layout import FOREST_FOLD, FOREST_OUTPUTS, FOREST_PIXEL_OUTPUTS, FOREST_REACH_CELLS
 from qsoscan.physics.components import LN_B, LOG_NHI, POSITION, position_of
-from qsoscan.pipeline.forest.detections import LYID_REACH_KMS, OUTPUT_UNITS, OUTPUT_ZEROS
+from qsoscan.pipeline.forest.detections import LEVEL_UNIT, LYID_REACH_KMS, OUTPUT_UNITS, OUTPUT_ZEROS, PER_PIXEL
 from qsoscan.pipeline.forest.envelope import upper_envelope
 from qsoscan.pipeline.forest.inputs import cut_forest, grid_positions, network_inputs
 from qsoscan.spectra import Spectra
@@ -84,13 +84,12 @@ def _examples(files: list[Path], rng: np.random.Generator) -> Examples:
 
 def _loss(targets: Any, outputs: Any) -> Any:
     inside, lyid, *regressed, correction = ops.unstack(ops.cast(targets, "float32"), axis=2)
-    per_pixel = FOREST_FOLD * len(FOREST_PIXEL_OUTPUTS)
-    logit, *fitted = ops.split(outputs[:, 0, :, :per_pixel], len(FOREST_PIXEL_OUTPUTS), axis=-1)
-    *log_errors, level, log_level_error = ops.split(outputs[:, 0, :, per_pixel:FOREST_OUTPUTS], 5, axis=-1)
+    logit, *fitted = ops.split(outputs[:, 0, :, :PER_PIXEL], len(FOREST_PIXEL_OUTPUTS), axis=-1)
+    *log_errors, level, log_level_error = ops.split(outputs[:, 0, :, PER_PIXEL:FOREST_OUTPUTS], 5, axis=-1)
     shape_loss = sum(
         laplace_loss(fit - true, log_error) for fit, true, log_error in zip(fitted, regressed, log_errors, strict=True)
     )
-    level_loss = laplace_loss(level - 20 * correction, log_level_error)
+    level_loss = laplace_loss(level - correction / LEVEL_UNIT, log_level_error)
     return 10 * ops.mean(inside * (cross_entropy(lyid, logit) + 0.2 * lyid * shape_loss + 0.03 * level_loss))
 
 

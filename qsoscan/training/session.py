@@ -13,7 +13,7 @@ from qsoscan.training import continuum, damped, forest, lines, paper, systems
 from qsoscan.training.loop import train
 from qsoscan.training.recipe import Recipe
 
-# On a GPU a step of these small networks costs the same at this many times the batch, and mocks are the scarce part.
+# A GPU needs larger batches of these small networks to be busy, and so uses each mock more often.
 GPU_BATCH_FACTOR, GPU_REUSE_FACTOR = 6, 3
 
 

@@ -67,7 +67,7 @@ def _serve(connection: Connection, core: int) -> None:
     os.sched_setaffinity(0, {core})
     with suppress(EOFError, ConnectionError):  # the parent was killed
         pickled = connection.recv_bytes()
-        runtime.place("cpu", "float32")  # before unpickling, which builds networks
+        runtime.place("cpu", "float32")
         make_examples = pickle.loads(pickled)
         while True:
             connection.send(make_examples(np.random.default_rng(connection.recv())))

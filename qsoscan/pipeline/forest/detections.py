@@ -5,7 +5,6 @@ from functools import cached_property
 
 import numpy as np
 from scipy.ndimage import gaussian_filter1d, label, minimum_position
-from scipy.signal import find_peaks
 from scipy.special import expit
 
 from qsoscan.networks.layout import FOREST_DROPOUT, FOREST_FOLD, FOREST_OUTPUTS, FOREST_PIXEL_KMS, FOREST_PIXEL_OUTPUTS
@@ -85,6 +84,8 @@ def _unfold(cells: np.ndarray) -> np.ndarray:
 
 def detect_by_votes(outputs: ForestOutputs, threshold: float) -> np.ndarray:
     """Pixels at which votes gather. This parts blends, and keeps a line whose LyID is spread thin."""
+    from scipy.signal import find_peaks  # slow to import, and most runs have no echelle spectrum
+
     density = gaussian_filter1d(outputs.votes, VOTE_SMOOTHING_KMS / FOREST_PIXEL_KMS)
     peaks = find_peaks(density, distance=MIN_APART_KMS / FOREST_PIXEL_KMS)[0]
     return peaks[outputs.probability(outputs.grid[peaks]) > threshold]

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.linalg import solveh_banded
 from scipy.ndimage import gaussian_filter1d, maximum_filter1d
 
-from qsoscan.physics.atomic import C_KMS, LYMAN_ALPHA
+from qsoscan.physics.components import wave_of
 from qsoscan.pipeline.forest.inputs import Forest
 
 KNOT_KMS = 100.0
@@ -20,7 +20,7 @@ def knot_positions(forest: Forest) -> np.ndarray:
 
 def smooth_log_level(forest: Forest, log_level: np.ndarray, precision: np.ndarray) -> np.ndarray:
     """The likeliest smooth curve through estimates at the knots: a Whittaker smoother."""
-    rest_wave = LYMAN_ALPHA * np.exp(knot_positions(forest)[1:-1] / C_KMS) / (1 + forest.z_qso)
+    rest_wave = wave_of(knot_positions(forest)[1:-1]) / (1 + forest.z_qso)
     stiffness = np.interp(rest_wave, *np.transpose(BENDING)) ** -2.0
     bands = np.zeros((3, log_level.size))
     bands[0] = precision + np.convolve(stiffness, [1, 4, 1])

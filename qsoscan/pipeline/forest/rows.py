@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from qsoscan.catalog.schema import TABLES, Flag
-from qsoscan.physics.atomic import C_KMS, LYMAN_ALPHA
-from qsoscan.physics.components import redshift_of
+from qsoscan.physics.atomic import C_KMS
+from qsoscan.physics.components import redshift_of, wave_of
 from qsoscan.pipeline.flags import is_associated, raise_flag
 from qsoscan.pipeline.forest import search
 from qsoscan.pipeline.forest.inputs import MIN_COVERED_KMS, Forest, cut_forest, is_echelle
@@ -72,5 +72,5 @@ def _component_rows(spectrum: int, forest: Forest, found: search.Found) -> np.nd
 def _coverage_rows(spectrum: int, forest: Forest) -> np.ndarray:
     position = forest.position[forest.weight > 0]
     gaps = np.flatnonzero(np.diff(position) > MIN_GAP_KMS)
-    low, high = LYMAN_ALPHA * np.exp(position[[np.append(0, gaps + 1), np.append(gaps, -1)]] / C_KMS)
+    low, high = wave_of(position[[np.append(0, gaps + 1), np.append(gaps, -1)]])
     return TABLES["coverage"].rows(low.size, spectrum=spectrum, search=b"forest", wave_min=low, wave_max=high)

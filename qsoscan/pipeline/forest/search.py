@@ -6,8 +6,7 @@ import numpy as np
 from scipy.special import logit
 
 from qsoscan.networks.layout import FOREST_FOLD
-from qsoscan.physics.atomic import C_KMS, LYMAN_ALPHA
-from qsoscan.physics.components import LOG_NHI, POSITION
+from qsoscan.physics.components import LOG_NHI, POSITION, wave_of
 from qsoscan.physics.least_squares import HIGHEST, LOWEST
 from qsoscan.physics.voigt import damped_transmission
 from qsoscan.physics.voigt_fit import fit_forest
@@ -47,7 +46,7 @@ def without_damped(forest: Forest, dlas: np.ndarray) -> Forest:
     transmission = np.ones(forest.position.size)
     # Rounded, because a fit can turn on the last digits, which depend on the batch.
     for z, log_nhi in zip(dlas["z"].round(4), dlas["log_nhi"].astype(float).round(2), strict=True):
-        transmission *= damped_transmission(LYMAN_ALPHA * np.exp(forest.position / C_KMS) / (1 + z), log_nhi)
+        transmission *= damped_transmission(wave_of(forest.position) / (1 + z), log_nhi)
     kept = transmission > MIN_DAMPED_TRANSMISSION
     return replace(
         forest, flux=forest.flux / np.where(kept, transmission, 1), weight=kept * forest.weight * transmission**2

@@ -1,9 +1,12 @@
-"""Writing files so that only finished ones carry their final name."""
+"""Writing files safely, beside other processes and whatever kills this one."""
 
+import fcntl
+import os
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import IO
 
 
 @contextmanager
@@ -15,3 +18,19 @@ def atomic_path(final: Path) -> Iterator[Path]:
         partial.replace(final)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def flush_to_disk(path: Path) -> None:
+    with path.open("rb") as stream:
+        os.fsync(stream.fileno())
+
+
+def take_lock(stream: IO[str], wait: bool) -> bool:
+    """Lock an open file until it is closed or the process dies. False if another process has it."""
+    try:
+        fcntl.flock(stream, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+    except BlockingIOError:
+        return False
+    except OSError:
+        pass  # some parallel file systems have no locks; atomic renames still keep every file whole
+    return True

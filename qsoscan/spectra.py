@@ -1,6 +1,8 @@
 """The one batch type that readers and mocks hand to the pipeline."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import groupby
 
 import numpy as np
 
@@ -22,6 +24,7 @@ class Spectra:
     z_qso: (spectra,) float64.
     joins: observed (min, max) wavelengths at which the spectrograph's arms meet.
     normalised: whether the flux has been divided by a continuum that the user trusts.
+    flux_unit: what the flux must be multiplied by to be in the file's own unit.
     """
 
     wave: np.ndarray
@@ -31,24 +34,50 @@ class Spectra:
     z_qso: np.ndarray
     joins: tuple[tuple[float, float], ...] = ()
     normalised: bool = False
+    flux_unit: float = 1.0
 
     def __len__(self) -> int:
         return len(self.z_qso)
 
-    def select(self, rows: list[int] | np.ndarray) -> "Spectra":
+    def select(self, rows: list[int] | np.ndarray | slice) -> "Spectra":
         return replace(self, **{name: getattr(self, name)[rows] for name in PER_SPECTRUM})
 
     def divided_by(self, continuum: np.ndarray) -> "Spectra":
         """Normalised spectra. Pixels whose continuum is not positive are masked."""
         with np.errstate(all="ignore"):
             flux, ivar = self.flux / continuum, np.where(continuum > 0, self.ivar * continuum**2, 0)
-            return replace(self, flux=flux.astype(np.float32), ivar=ivar.astype(np.float32), normalised=True)
+            flux, ivar = flux.astype(np.float32), ivar.astype(np.float32)
+        return replace(self, flux=flux, ivar=ivar, normalised=True, flux_unit=1.0)
 
     def has_good_pixels(self) -> np.ndarray:
         return _any_usable(self.flux, self.ivar)
 
     def pixel_lsf_sigma_kms(self) -> np.ndarray:
         return np.array([np.interp(self.wave, LSF_KNOTS, row) for row in self.lsf_sigma_kms], np.float32)
+
+
+def join_alike(batches: Sequence[Spectra]) -> list[Spectra]:
+    """The same spectra in fewer batches: neighbours that share one `wave` array are joined."""
+    joined = []
+    for _, alike in groupby(batches, lambda batch: (id(batch.wave), batch.joins, batch.normalised, batch.flux_unit)):
+        first, *others = alike
+        if others:
+            parts = {name: [getattr(batch, name) for batch in (first, *others)] for name in PER_SPECTRUM}
+            first = replace(first, **{name: np.concatenate(arrays) for name, arrays in parts.items()})  # type: ignore[arg-type]
+        joined.append(first)
+    return joined
+
+
+def split_chunk(batches: Sequence[Spectra], count: int) -> tuple[list[Spectra], list[Spectra]]:
+    """The first `count` spectra, and the rest."""
+    head, rest = [], []
+    for batch in batches:
+        if count > 0:
+            head.append(batch if count >= len(batch) else batch.select(slice(count)))
+        if count < len(batch):
+            rest.append(batch.select(slice(max(count, 0), None)))
+        count -= len(batch)
+    return head, rest
 
 
 @compiled

@@ -2,17 +2,25 @@ import os
 import shutil
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import h5py
 import numpy as np
 import pytest
+from astropy.io import fits
 from hypothesis import settings
 
 from qsoscan.catalog.schema import TABLES
+from qsoscan.cluster.plan import Unit
+from qsoscan.cluster.work import scan_units
 from qsoscan.mocks.sightlines import Population
 from qsoscan.mocks.writers import write_archive
+from qsoscan.pipeline.feed import Feed, ReadOptions
 from qsoscan.pipeline.networks import Networks, load_networks
+from qsoscan.pipeline.stopwatch import Stopwatch
+from qsoscan.pipeline.tasks import Search
+from qsoscan.readers.inputs import list_inputs
 
 # No deadline: the first example pays for numba's compilation.
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
@@ -54,10 +62,65 @@ def coadd(archive_copy):
     return next(archive_copy.glob("desi/coadd-*"))
 
 
-def qsoscan(*arguments, ranks=None, **options):
+@pytest.fixture(scope="session")
+def long_archive(archive, tmp_path_factory):
+    """Hard links to the same files, enough to be interrupted."""
+    root = tmp_path_factory.mktemp("long")
+    for number in range(100):
+        shutil.copytree(archive / ("desi" if number % 10 else "sdss"), root / f"{number:03d}", copy_function=os.link)
+    return root
+
+
+@pytest.fixture(scope="session")
+def long_catalog(long_archive, tmp_path_factory):
+    path = tmp_path_factory.mktemp("uninterrupted") / "c.h5"
+    assert qsoscan("run", long_archive, "-o", path).returncode == 0
+    return read_tables(path)
+
+
+def command_line(arguments, ranks):
     launcher = [BIN / "mpiexec", "-n", ranks] if ranks else []
-    command = [*launcher, sys.executable, "-m", "qsoscan", *arguments]
-    return subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=400, **options)
+    return list(map(str, [*launcher, sys.executable, "-m", "qsoscan", *arguments]))
+
+
+def qsoscan(*arguments, ranks=None, **options):
+    return subprocess.run(command_line(arguments, ranks), capture_output=True, text=True, timeout=200, **options)
+
+
+def start(*arguments, ranks=None):
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    return subprocess.Popen(command_line(arguments, ranks), text=True, start_new_session=True, **pipes)
+
+
+def wait_until(condition, job=None, poll_seconds=0.002):
+    """Or until the process `job` ends."""
+    deadline = time.monotonic() + 120
+    while not condition() and (job is None or job.poll() is None):
+        assert time.monotonic() < deadline
+        time.sleep(poll_seconds)
+
+
+def shards_of(catalog):
+    return sorted(catalog.parent.glob(f".{catalog.name}.work/[!.]*.zip"))
+
+
+def feed(path, **options):
+    """What the pipeline makes of one file: its record, and its batches."""
+    files = Feed(list_inputs([str(path)]), ReadOptions(**options))
+    batches = [batch for chunk in files for batch in chunk]
+    return files.records[0], batches
+
+
+def search_files(networks, path, **options):
+    units = [Unit(0, list_inputs([str(path)]))]
+    return next(scan_units(Search(), networks, ReadOptions(**options), units, Stopwatch()))[1]
+
+
+def edit(path, change):
+    with fits.open(path, memmap=False) as hdus:
+        change(hdus)
+        hdus.writeto(path.with_suffix(".new"))
+    path.with_suffix(".new").replace(path)
 
 
 def read_tables(path):

@@ -87,9 +87,15 @@ def test_real_spectra_give_the_published_lines_and_few_false_ones(networks, real
     assert found >= 10 and reported <= 2 * count
 
 
+def test_bench_times_the_serial_parts_of_a_large_run(tmp_path):
+    figures = json.loads(qsoscan("bench", "--large", "-n", 40, "--json", cwd=tmp_path).stdout)["a whole survey"]
+    assert {"planning 10 files", "merging 40 spectra", "info"} <= set(figures) and not list(tmp_path.iterdir())
+
+
 def test_bench_reports_every_stage_beside_the_paper():
     figures = json.loads(qsoscan("bench", "-n", 20, "--rounds", 1, "--json").stdout)
     assert figures["set-up"]["quasars"] == 20
     assert {"read", "continuum", "U-Net", "systems", "write and merge"} <= set(figures["stages"])
-    ours, paper, ratio, _ = figures["result"].values()
+    assert {"DESI coadd", "WEAVE L1", "text table"} <= set(figures["readers"])
+    ours, paper, ratio, *_ = figures["result"].values()
     assert ratio == pytest.approx(ours / paper)

@@ -1,6 +1,7 @@
 import tempfile
 from itertools import pairwise
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 from astropy.table import Table
@@ -8,10 +9,13 @@ from conftest import REPOSITORY, assert_same_tables, read_tables
 from hypothesis import given
 from hypothesis import strategies as st
 
+from qsoscan.catalog.keys import join_tables
+from qsoscan.catalog.merge import merge_parts
 from qsoscan.catalog.reference import as_markdown
-from qsoscan.catalog.schema import TABLES, empty_tables, join_tables
-from qsoscan.catalog.shards import merge_shards, write_shard
-from qsoscan.catalog.summary import read_summary
+from qsoscan.catalog.schema import CATALOG_TABLES, TABLES, empty_tables
+from qsoscan.catalog.shards import Shard
+from qsoscan.catalog.stored import StoredCatalog
+from qsoscan.cluster.ledger import Ledger
 
 
 def one_file(name, systems_per_spectrum):
@@ -28,10 +32,10 @@ def one_file(name, systems_per_spectrum):
 
 def merge(directory, groups):
     directory = Path(tempfile.mkdtemp(dir=directory))
-    shards = [directory / f"{number}.npz" for number in range(len(groups))]
+    shards = [Shard(directory / f"{number}.zip") for number in range(len(groups))]
     for shard, group in zip(shards, groups, strict=True):
-        write_shard(shard, join_tables([one_file(*file) for file in group]))
-    merge_shards(shards, directory / "catalog.h5", {})
+        shard.write(join_tables([one_file(*file) for file in group]))
+    merge_parts(shards, directory / "catalog.h5", {})
     return directory / "catalog.h5"
 
 
@@ -51,6 +55,21 @@ def test_any_division_into_shards_merges_to_the_same_catalog(files, data):
     np.testing.assert_array_equal(tables["absorbers"]["spectrum"][named["system"]], named["spectrum"])
 
 
+@given(st.lists(st.lists(st.integers(0, 3), max_size=4), min_size=1, max_size=8), st.data())
+def test_any_files_can_be_replaced_within_a_catalog(systems, data):
+    files = [(str(number), counts) for number, counts in enumerate(systems)]
+    again = sorted(data.draw(st.sets(st.sampled_from(range(len(files))), min_size=1)))
+    with tempfile.TemporaryDirectory() as directory, patch("qsoscan.catalog.stored.BLOCK_SPECTRA", 5):
+        earlier = [(name, [2, 1] if number in again else counts) for number, (name, counts) in enumerate(files)]
+        (shard := Shard(Path(directory, "retry.zip"))).write(
+            join_tables([one_file(*files[number]) for number in again])
+        )
+        with StoredCatalog(merge(directory, [earlier])) as catalog:
+            ledger = Ledger(np.array([name for name, _ in files], "S"), [*catalog.blocks(CATALOG_TABLES), shard])
+            merge_parts(ledger.parts(), Path(directory, "new.h5"), {})
+        assert_same_tables(read_tables(Path(directory, "new.h5")), read_tables(merge(directory, [files])))
+
+
 def test_astropy_opens_every_table_with_units_even_when_empty(tmp_path):
     catalog = merge(tmp_path, [[("é.fits", [0])]])
     for name, schema in TABLES.items():
@@ -58,7 +77,7 @@ def test_astropy_opens_every_table_with_units_even_when_empty(tmp_path):
         described = [(column.name, column.unit, column.description) for column in table.itercols()]
         assert described == [(column.name, column.unit, column.description) for column in schema.columns]
     assert Table.read(catalog, path="files")["file"][0] == "é.fits"
-    assert read_summary(catalog)["spectra"] == {"ok": 1}
+    assert StoredCatalog(catalog).summary["spectra"] == {"ok": 1}
 
 
 def test_the_manual_describes_todays_schema():

@@ -13,7 +13,8 @@ LAYERS = [
     {"pipeline", "mocks"},
     {"readers", "catalog", "networks"},
     {"physics", "spectra"},
-    {"errors", "files", "jit", "records"},
+    {"jit"},
+    {"errors", "files", "records"},
     {"__init__"},
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}
@@ -42,5 +43,5 @@ def test_tensorflow_and_mpi_each_live_in_one_module():
 
 
 def test_help_and_info_load_nothing_heavy():
-    code = "import sys, qsoscan.cli, qsoscan.catalog.summary; print({'keras', 'numba', 'mpi4py'} & set(sys.modules))"
+    code = "import sys, qsoscan.cli, qsoscan.cluster.status; print({'keras', 'numba', 'mpi4py'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

@@ -107,8 +107,10 @@ def test_damped_columns_follow_the_published_catalog(population, real_data):
 
 def test_weave_mocks_are_written_with_their_truth_and_never_over_other_files(tmp_path):
     write_archive(tmp_path, replace(STANDARD_TEST, outflow_fraction=0), 3, seed=4)
-    mocks = first(replace(STANDARD_TEST, outflow_fraction=0), seed=4, count=3)
-    np.testing.assert_array_equal(fitsio.read(tmp_path / "weave-mocks-00000.fits", "FLUX"), mocks.spectra.flux)
+    mocks = first(replace(STANDARD_TEST, survey="weave-l1", outflow_fraction=0), seed=4, count=3)
+    red = fitsio.FITS(tmp_path / "stack_3000001.fit")
+    flux = red["RED_DATA"].read() * red["RED_SENSFUNC"].read()
+    np.testing.assert_allclose(flux, 1e-17 * mocks.spectra.flux[:, -flux.shape[1] :], rtol=1e-5)
     np.testing.assert_array_equal(fitsio.read(tmp_path / "truth.fits", "LINES")["wave"], mocks.lines["wave"])
     with pytest.raises(SetupError, match="not empty"):
         write_archive(tmp_path, STANDARD_TEST, 3, seed=4)

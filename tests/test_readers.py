@@ -1,42 +1,32 @@
 import gzip
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from astropy.io import fits
+from conftest import edit, feed
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from qsoscan.errors import SetupError
 from qsoscan.mocks.sightlines import Population, mock_batches
-from qsoscan.pipeline.feed import Feed, ReadOptions
-from qsoscan.pipeline.scan import Stopwatch
 from qsoscan.readers.formats import open_source
 from qsoscan.readers.inputs import list_inputs
-from qsoscan.readers.source import Hints
+from qsoscan.readers.source import Hints, InputFile
 
 reuses_fixtures = settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
 
 
 def read(path, rows=(0,)):
-    with open_source(path, True, Hints()) as source:
+    with open_source(list_inputs([str(path)])[0], Hints()) as source:
         return source.read(np.array(rows), source.classify()[0][list(rows)])
 
 
-def feed(path, **options):
-    """What the pipeline makes of one file: its record, and its batches."""
-    files = Feed(list_inputs([str(path)]), ReadOptions(**options), Stopwatch())
-    batches = [batch for chunk in files for batch in chunk]
-    return files.records[0], batches
-
-
-def edit(path, change):
-    with fits.open(path, memmap=False) as hdus:
-        change(hdus)
-        hdus.writeto(path.with_suffix(".new"))
-    path.with_suffix(".new").replace(path)
-
-
 def assert_same_spectra(found, expected):
+    first = np.searchsorted(found.wave, expected.wave[0] * (1 - 1e-6))  # SDSS spectra are padded to one grid
+    own = slice(first, first + expected.wave.size)
+    assert np.count_nonzero(found.ivar) == np.count_nonzero(found.ivar[:, own])
+    found = replace(found, wave=found.wave[own], flux=found.flux[:, own], ivar=found.ivar[:, own])
     np.testing.assert_allclose(found.wave, expected.wave, rtol=1e-6)
     np.testing.assert_allclose(found.flux, expected.flux, rtol=1e-5)
     np.testing.assert_allclose(found.ivar, expected.ivar, rtol=1e-5)
@@ -55,7 +45,9 @@ def test_any_rows_of_a_coadd_come_back_as_written(archive, desi_mocks, rows):
     assert_same_spectra(read(next(archive.glob("desi/coadd-*")), sorted(rows)), desi_mocks.select(sorted(rows)))
 
 
-@pytest.mark.parametrize(("limit", "size", "chunks"), [("CHUNK_SPECTRA", 32, [32, 32, 6]), ("CHUNK_PIXELS", 1, [70])])
+@pytest.mark.parametrize(
+    ("limit", "size", "chunks"), [("CHUNK_SPECTRA", 32, [32, 32, 6]), ("CHUNK_PIXELS", 400_000, [51, 19])]
+)
 def test_a_large_file_comes_in_chunks_that_lose_no_row(archive, monkeypatch, limit, size, chunks):
     monkeypatch.setattr(f"qsoscan.pipeline.feed.{limit}", size)
     record, batches = feed(next(archive.glob("desi/coadd-*")))
@@ -162,17 +154,14 @@ def test_inputs_are_listed_once_in_order(archive_copy, tmp_path):
 
 def test_every_real_sdss_file_agrees_with_astropy(real_data):
     for path in sorted((real_data / "sdss").glob("spec-*"))[::4]:
-        with fits.open(path) as hdus, open_source(path, True, Hints()) as source:
+        with fits.open(path) as hdus, open_source(InputFile.at(str(path)), Hints()) as source:
             target, pixels = hdus[2].data[0], hdus[1].data
             assert source.ids == [b"%04d-%d-%04d" % (target["PLATE"], target["MJD"], target["FIBERID"])]
             assert (source.classify()[0][0], source.ra[0]) == (target["Z"], target["PLUG_RA"])
-            np.testing.assert_array_equal(source.read(np.array([0]), np.array([2.0])).flux[0], pixels["flux"])
-
-
-def test_odd_real_files_get_a_cause(real_data):
-    assert "FIBERMAP" in feed(real_data / "odd" / "desi-coadd-without-fibermap.fits")[0].message
-    assert feed(real_data / "desi/specutils/spectra-sv3-dark-26065.fits")[0].status == b"skipped"
-    assert feed(real_data / "sdss/spec-1947-53431-0098.fits")[0].spectra["status"] == b"sky_fiber"
+            found = source.read(np.array([0]), np.array([2.0]))
+            own = np.searchsorted(found.wave, 10 ** (pixels["loglam"].astype(float) - 2e-6))
+            np.testing.assert_allclose(np.log10(found.wave[own]), pixels["loglam"], atol=1e-6)
+            np.testing.assert_array_equal(found.flux[0, own], pixels["flux"])
 
 
 def test_a_spec_file_without_its_target_table_needs_a_redshift(archive_copy):

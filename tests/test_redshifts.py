@@ -1,4 +1,3 @@
-from pathlib import Path
 from types import SimpleNamespace
 
 import fitsio
@@ -7,14 +6,14 @@ import pytest
 
 from qsoscan.errors import SetupError
 from qsoscan.readers.redshifts import RedshiftTable
+from qsoscan.readers.source import InputFile
 
 BIG = 39633559463397283  # odd, so no float holds it
 
 
 def classify(path, survey, *targetids, name="a.fits"):
-    z, status = RedshiftTable(path).classify(
-        Path("dir", name), SimpleNamespace(survey=survey, targetid=np.array(targetids))
-    )
+    source = SimpleNamespace(ids=targetids, keys={{"DESI": "targetid", "SDSS": "plate"}[survey]: np.array(targetids)})
+    z, status = RedshiftTable(path).classify(InputFile.at(f"dir/{name}"), source)
     return [one if state == b"ok" else state for one, state in zip(z, status, strict=True)]
 
 

@@ -9,14 +9,7 @@ import fitsio
 import h5py
 import numpy as np
 import pytest
-from conftest import BIN, REPOSITORY, assert_same_tables, qsoscan, read_tables
-from hypothesis import given
-from hypothesis import strategies as st
-
-from qsoscan.cluster.plan import plan_units, share_units
-from qsoscan.errors import SetupError
-from qsoscan.networks.runtime import choose_gpu
-from qsoscan.readers.inputs import InputFile
+from conftest import BIN, assert_same_tables, qsoscan, read_tables
 
 
 @pytest.fixture(scope="module")
@@ -46,7 +39,7 @@ def test_the_catalog_holds_the_true_strong_lines(archive, catalog):
 
 def test_the_catalog_explains_itself(catalog):
     with h5py.File(catalog) as file:
-        assert file.attrs["format_version"] == 1 and file.attrs["command"].startswith("qsoscan run")
+        assert file.attrs["format_version"] == 2 and file.attrs["command"].startswith("qsoscan run")
         assert json.loads(file.attrs["settings"])["precision"] == ["float32"]
         assert [len(one["sha256"]) for one in json.loads(file.attrs["networks"]).values()] == [64] * 6
     assert "76 ok" in qsoscan("info", catalog).stdout
@@ -65,18 +58,6 @@ def test_more_ranks_than_files(archive, catalog, tmp_path):
     tables, whole = read_tables(tmp_path / "c.h5"), read_tables(catalog)
     expected = {name: rows[rows["spectrum"] < 70] if name != "files" else rows[:1] for name, rows in whole.items()}
     assert_same_tables(tables, expected)
-
-
-def test_the_slurm_script_runs(archive, catalog, tmp_path):
-    (tmp_path / "srun").write_text(
-        f'#!/bin/sh\nwhile [ "$1" != qsoscan ]; do shift; done\nexec {BIN}/mpiexec -n 2 "$@"\n'
-    )
-    (tmp_path / "srun").chmod(0o755)
-    environment = os.environ | {"PATH": f"{tmp_path}:{BIN}:{os.environ['PATH']}", "SLURM_CPUS_PER_TASK": "1"}
-    subprocess.run(
-        ["bash", REPOSITORY / "slurm" / "cpu.sbatch", archive, "-o", tmp_path / "c.h5"], env=environment, check=True
-    )
-    assert_same_tables(read_tables(tmp_path / "c.h5"), read_tables(catalog))
 
 
 def test_bad_files_cost_only_themselves(archive_copy, catalog, tmp_path):
@@ -115,7 +96,7 @@ def test_a_table_that_matches_nothing_is_an_error_and_keeps_the_old_catalog(arch
 @pytest.mark.parametrize("ranks", [None, 2])
 def test_an_existing_catalog_is_kept(archive, catalog, ranks):
     before = catalog.read_bytes()
-    result = qsoscan("run", archive, "-o", catalog, ranks=ranks)
+    result = qsoscan("run", archive / "sdss", "-o", catalog, ranks=ranks)
     assert (result.returncode, result.stderr.count("--overwrite"), catalog.read_bytes()) == (2, 1, before)
 
 
@@ -128,11 +109,11 @@ def test_overwrite_never_replaces_what_is_not_a_catalog(coadd):
 FAULT = """
 import os, qsoscan.cluster.work as work
 from qsoscan.cli import main
-def fail(job, seat, units, report, real=work.work):
+def fail(job, seat, send, real=work._work):
     if seat.rank == 1:
         raise RuntimeError("planted fault")
-    real(job, seat, units, report)
-work.work = fail
+    real(job, seat, send)
+work._work = fail
 if __name__ == "__main__":
     main()
 """
@@ -144,7 +125,7 @@ def test_a_failure_in_one_process_ends_the_job(archive, tmp_path, launcher):
     command = [*launcher, sys.executable, "fault.py", "run", archive, "-o", "c.h5", "--jobs", "1" if launcher else "2"]
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=120)
     assert result.returncode == 1 and "planted fault" in result.stderr
-    assert os.listdir(tmp_path) == ["fault.py"]
+    assert not (tmp_path / "c.h5").exists()
 
 
 def test_unconnected_tasks_are_refused(archive, tmp_path):
@@ -165,24 +146,6 @@ def test_mixed_precision_finds_the_same_strong_lines(archive, catalog, tmp_path)
 def test_the_demo_runs(tmp_path):
     result = qsoscan("demo", cwd=tmp_path)
     assert result.returncode == 0 and "50 ok" in result.stdout and "CIV" in result.stdout
-
-
-def test_ranks_take_turns_among_the_visible_gpus():
-    assert [choose_gpu(2, rank, "auto") for rank in range(4)] == [0, 1, 0, 1]
-    assert [choose_gpu(1, 3, "gpu"), choose_gpu(2, 0, "cpu"), choose_gpu(0, 0, "auto")] == [0, None, None]
-    with pytest.raises(SetupError, match="sees no GPU"):
-        choose_gpu(0, 0, "gpu")
-
-
-@given(st.lists(st.integers(0, 500_000_000), min_size=1, max_size=60), st.integers(1, 9))
-def test_units_keep_the_order_and_shares_are_balanced(sizes, ranks):
-    files = [InputFile(str(number), size, True) for number, size in enumerate(sizes)]
-    units = plan_units(files, ranks)
-    assert [file for unit in units for file in unit.files] == files
-    shares = share_units(units, ranks)
-    assert sorted(unit.number for share in shares for unit in share) == list(range(len(units)))
-    loads = [sum(unit.cost_bytes for unit in share) for share in shares]
-    assert max(loads) - min(loads) <= max(unit.cost_bytes for unit in units)
 
 
 def test_inputs_without_any_spectra_are_an_error(archive, tmp_path):

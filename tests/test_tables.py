@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from qsoscan.errors import UnreadableFile
 from qsoscan.readers.columns import parse_columns
 from qsoscan.readers.formats import open_source
-from qsoscan.readers.source import Hints, NotSpectra, lsf_sigma_kms
+from qsoscan.readers.source import Hints, InputFile, NotSpectra, lsf_sigma_kms
 
 WAVE = 4000 + 0.05 * np.arange(400)
 ERROR = np.linspace(0.2, 0.3, WAVE.size)
@@ -20,7 +20,7 @@ FLUX = 5 + ERROR * np.random.default_rng(0).normal(size=WAVE.size)
 
 
 def read(path, named=True, **hints):
-    with open_source(path, named, Hints(**hints)) as source:
+    with open_source(InputFile.at(str(path), named), Hints(**hints)) as source:
         return source.read(np.array([0]), np.array([2.5]))
 
 
@@ -89,8 +89,8 @@ def test_fits_tables_give_their_units_redshift_and_resolution(tmp_path, one_row)
     found = read(tmp_path / "a.fits", resolving_power=2000)
     assert_is_the_spectrum(found)
     assert found.lsf_sigma_kms[0, 0] == pytest.approx(lsf_sigma_kms(41000))
-    with open_source(tmp_path / "a.fits", True, Hints()) as source:
-        assert source.classify()[0] == [2.7] and not source.note
+    with open_source(InputFile.at(str(tmp_path / "a.fits")), Hints(air=False)) as source:
+        assert source.classify()[0] == [2.7] and not source.notes
 
 
 @pytest.mark.parametrize(

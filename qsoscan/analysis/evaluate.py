@@ -1,6 +1,5 @@
 """All that `qsoscan evaluate` measures."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -10,29 +9,21 @@ from qsoscan.analysis.forest_scores import score_forest_mocks, score_real_forest
 from qsoscan.analysis.mock_scores import score_mocks
 from qsoscan.analysis.real_scores import each_quasar, score_real_spectra
 from qsoscan.cluster.local import available_cores
+from qsoscan.cluster.settings import Reading
 from qsoscan.errors import SetupError
 from qsoscan.mocks.forests import STANDARD_FORESTS
 from qsoscan.mocks.sightlines import STANDARD_TEST, STANDARD_WORKLOAD
 from qsoscan.mocks.skewers import with_skewers
 from qsoscan.networks import runtime
-from qsoscan.pipeline.feed import ReadOptions
 from qsoscan.pipeline.networks import Networks, load_networks
-from qsoscan.readers.redshifts import RedshiftTable
-from qsoscan.readers.source import Hints
 
 DEFAULT_MOCKS, DEFAULT_FORESTS = 1000, 40
 
 
-@dataclass(frozen=True)
-class Settings:
+@dataclass(frozen=True, kw_only=True)
+class Settings(Reading):
     """The options of `qsoscan evaluate`."""
 
-    inputs: Sequence[str]
-    redshifts: Path | None
-    z: float | None
-    resolution: float | None
-    columns: tuple[str, ...]
-    normalised: bool
     published: Path | None
     z_range: tuple[float, float] | None
     survey: str
@@ -54,9 +45,7 @@ def evaluate(settings: Settings) -> dict[str, Any]:
 
 
 def _on_real_spectra(networks: Networks, settings: Settings) -> dict[str, Any]:
-    table = RedshiftTable(settings.redshifts) if settings.redshifts else None
-    options = ReadOptions(table, settings.z, Hints(settings.resolution, settings.columns, settings.normalised))
-    quasars = each_quasar(settings.inputs, options)
+    quasars = each_quasar(settings.inputs, settings.read_options())
     if settings.survey == "echelle":
         return score_real_forests(networks, quasars, settings.published, settings.z_range or (0.0, 7.0))
     return score_real_spectra(networks, quasars, settings.published, settings.seed)

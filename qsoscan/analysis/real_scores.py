@@ -14,13 +14,12 @@ from qsoscan.analysis.damped_scores import DAMPED_LOG_NHI, DAMPED_MATCH_KMS, STR
 from qsoscan.analysis.injection import DOUBLETS, MATCH_KMS, inject_doublets, score_injections
 from qsoscan.analysis.published import read_published
 from qsoscan.analysis.scores import median, ratio
-from qsoscan.catalog.schema import Tables
-from qsoscan.catalog.shards import FAILED_FILE_STATUSES
+from qsoscan.catalog.schema import FAILED_FILE_STATUSES, Tables
 from qsoscan.errors import SetupError
 from qsoscan.physics.atomic import C_KMS, REST_WAVE, TRANSITIONS
 from qsoscan.pipeline.feed import Feed, ReadOptions
 from qsoscan.pipeline.networks import Networks
-from qsoscan.pipeline.scan import Stopwatch, choose_continuum, prepare, scan
+from qsoscan.pipeline.scan import choose_continuum, prepare, scan
 from qsoscan.readers.inputs import list_inputs
 from qsoscan.spectra import Spectra
 
@@ -76,7 +75,7 @@ def score_real_spectra(
 def each_quasar(inputs: Sequence[str], options: ReadOptions) -> Iterator[tuple[str, Spectra]]:
     """Each quasar alone, with the name of its file."""
     for file in list_inputs(inputs):
-        feed = Feed([file], options, Stopwatch())
+        feed = Feed([file], options)
         for chunk in feed:
             for batch in chunk:
                 yield from ((Path(file.path).name, batch.select([row])) for row in range(len(batch)))

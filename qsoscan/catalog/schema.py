@@ -1,13 +1,14 @@
 """The catalog's tables, flags and statuses. docs/catalog.md is generated from here."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from enum import IntFlag
-from functools import cached_property
+from functools import cache, cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class Flag(IntFlag):
@@ -59,6 +60,7 @@ FILE_STATUSES = {
     "no_redshifts": "Read, but nothing gives its redshifts. The exit status is 3.",
     "unreadable": "Damaged, missing or of an unknown format; `message` says which. The exit status is 3.",
 }
+FAILED_FILE_STATUSES = (b"unreadable", b"no_redshifts")
 
 
 class Column(NamedTuple):
@@ -72,20 +74,45 @@ class Column(NamedTuple):
 class Schema:
     row: str
     columns: tuple[Column, ...]
+    group: str = ""  # in the file
 
     @cached_property
     def dtype(self) -> np.dtype:
         """The type of rows in memory, where text of open width is a bytes object."""
         return np.dtype([(column.name, "O" if column.dtype == "S" else column.dtype) for column in self.columns])
 
+    @cached_property
+    def _open_text(self) -> list[str]:
+        return [column.name for column in self.columns if column.dtype == "S"]
+
+    @cached_property
+    def stored_dtype(self) -> Callable[..., np.dtype]:
+        """The type of rows on disk, given the width of each column of open text."""
+
+        def dtype(*widths: int) -> np.dtype:
+            text = {name: f"S{width}" for name, width in zip(self._open_text, widths, strict=True)}
+            return np.dtype([(column.name, text.get(column.name, column.dtype)) for column in self.columns])
+
+        return cache(dtype)
+
+    def text_widths(self, rows: np.ndarray) -> list[int]:
+        return [rows[name].astype("S", copy=False).itemsize for name in self._open_text]
+
+    def with_fixed_text(self, rows: np.ndarray) -> np.ndarray:
+        return np.ascontiguousarray(rows.astype(self.stored_dtype(*self.text_widths(rows)), copy=False))
+
+    @cached_property
+    def _blank(self) -> np.ndarray:
+        blank = np.zeros(1, self.dtype)
+        for name in self.dtype.names or ():
+            blank[name] = {"f": np.nan, "i": -1, "u": 0, "b": False}.get(self.dtype[name].base.kind, b"")
+        return blank
+
     def rows(self, count: int, **values: object) -> np.ndarray:
         """`count` rows, with the missing value in every column not given."""
-        rows = np.zeros(count, self.dtype)
-        for column in self.columns:
-            missing = {"f": np.nan, "i": -1, "u": 0, "S": b""}[column.dtype[0]]
-            rows[column.name] = values.pop(column.name, missing)
-        if values:
-            raise KeyError(f"no such columns: {sorted(values)}")
+        rows = self._blank.repeat(count)
+        for name, column in values.items():
+            rows[name] = column
         return rows
 
 
@@ -188,34 +215,18 @@ TABLES = {
     )),
 }  # fmt: skip
 
+# What qsoscan keeps for its own commands.
+DETAILS = {
+    "stamps": Schema("input file", (
+        Column("size", "i8", "byte", "Of the file and its companions, when the run began"),
+        Column("mtime_ns", "i8", "ns", "The latest time at which any of them was modified"),
+    ), "details/"),
+}  # fmt: skip
+
+SCHEMAS = TABLES | DETAILS
+CATALOG_TABLES = (*TABLES,)
 Tables = dict[str, np.ndarray]
 
 
-def empty_tables() -> Tables:
-    return {name: schema.rows(0) for name, schema in TABLES.items()}
-
-
-class KeyCounter:
-    """Shifts the keys of successive sets of tables, each numbered from zero, so that they follow on."""
-
-    def __init__(self) -> None:
-        self.spectra = self.systems = 0
-
-    def shift(self, tables: Tables) -> Tables:
-        spectra, systems = tables["spectra"].size, int(tables["absorbers"]["system"].max(initial=-1)) + 1
-        for rows in tables.values():
-            names = rows.dtype.names or ()
-            if "spectrum" in names:
-                rows["spectrum"] += self.spectra
-            if "system" in names:
-                rows["system"][rows["system"] >= 0] += self.systems
-        self.spectra += spectra
-        self.systems += systems
-        return tables
-
-
-def join_tables(parts: list[Tables]) -> Tables:
-    """One set of tables from several, whose keys are shifted in place."""
-    keys = KeyCounter()
-    shifted = [keys.shift(part) for part in (empty_tables(), *parts)]
-    return {name: np.concatenate([part[name] for part in shifted]) for name in TABLES}
+def empty_tables(names: Iterable[str] = CATALOG_TABLES) -> Tables:
+    return {name: np.zeros(0, SCHEMAS[name].dtype) for name in names}

@@ -1,100 +1,72 @@
-"""Shards, one for each unit of work, and their merge into a catalog."""
+"""Shards: the finished tables of some files, kept until they are merged."""
 
 import json
 import zipfile
-from collections import Counter
-from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
-import h5py
 import numpy as np
 
-from qsoscan.catalog.schema import FORMAT_VERSION, TABLES, KeyCounter, Tables
+from qsoscan.catalog.schema import SCHEMAS, Tables
 from qsoscan.files import atomic_path
-from qsoscan.records import records
 
-MAX_LISTED = 10
-FAILED_FILE_STATUSES = (b"unreadable", b"no_redshifts")
-
-
-def write_shard(path: Path, tables: Tables) -> None:
-    """A zip of numpy arrays: a tenth of the cost of an HDF5 file, and never seen by users."""
-    stored: dict[str, Any] = {
-        name: records(**{column.name: rows[column.name].astype(column.dtype) for column in TABLES[name].columns})
-        for name, rows in tables.items()
-    }
-    with atomic_path(path) as partial:
-        np.savez(partial, **stored)
+Sizes = dict[str, tuple[int, np.dtype]]  # the rows and type of each table
+DAMAGE = (zipfile.BadZipFile, EOFError, KeyError, ValueError)  # what a shard that a lost node left half written raises
 
 
-def merge_shards(shards: Sequence[Path], catalog_path: Path, provenance: dict[str, Any]) -> None:
-    """Write the shards' rows, in order, holding one shard in memory at a time."""
-    counts, dtypes = _survey_shards(shards)
-    keys, summary, written = KeyCounter(), Summary(), Counter[str]()
-    with h5py.File(catalog_path, "w", locking=False) as catalog:
-        datasets = {name: catalog.create_dataset(name, (counts[name],), dtypes[name]) for name in TABLES}
-        for path in shards:
-            with np.load(path) as shard:
-                tables = keys.shift({name: shard[name].astype(dtypes[name]) for name in TABLES})
-            summary.add(tables)
-            for name, rows in tables.items():
-                datasets[name][written[name] : written[name] + rows.size] = rows
-                written[name] += rows.size
-        for name in TABLES:
-            catalog[f"{name}.__table_column_meta__"] = _astropy_description(name, dtypes[name])
-        catalog.attrs["format_version"] = FORMAT_VERSION
-        for name, value in {**provenance, "summary": {**vars(summary), "rows": counts}}.items():
-            catalog.attrs[name] = value if isinstance(value, str) else json.dumps(value)
+class Part(Protocol):
+    """Whatever can be merged."""
+
+    def sizes(self) -> Sizes: ...
+
+    def tables(self) -> Tables: ...
 
 
-class Summary:
-    """Counts that are stored with the catalog, so that describing it needs no pass over its rows."""
-
-    def __init__(self) -> None:
-        self.files = Counter[str]()
-        self.spectra = Counter[str]()
-        self.ions = Counter[str]()
-        self.failures: list[str] = []
-        self.assumptions: list[str] = []
-
-    def add(self, tables: Tables) -> None:
-        files = tables["files"]
-        tallies = (files["status"], tables["spectra"]["status"], tables["absorbers"]["ion"])
-        for counter, values in zip((self.files, self.spectra, self.ions), tallies, strict=True):
-            names, counts = np.unique(values, return_counts=True)
-            counter.update(dict(zip(names.astype(str).tolist(), counts.tolist(), strict=True)))
-        failed = files[np.isin(files["status"], FAILED_FILE_STATUSES)]
-        assumed = files[(files["status"] == b"ok") & (files["message"] != b"")]
-        for listed, rows in ((self.failures, failed), (self.assumptions, assumed)):
-            listed += [(row["file"] + b": " + row["message"]).decode() for row in rows[: MAX_LISTED - len(listed)]]
+class DamagedShard(Exception):
+    """Its argument is the shard's path."""
 
 
-def _survey_shards(shards: Sequence[Path]) -> tuple[Counter[str], dict[str, np.dtype]]:
-    """Rows in each table, and a type wide enough for the text of them all."""
-    counts = Counter[str]()
-    dtypes: dict[str, np.dtype] = {}
-    for path in shards:
-        with zipfile.ZipFile(path) as shard:
-            for name in TABLES:
-                with shard.open(f"{name}.npy") as member:
-                    np.lib.format.read_magic(member)
-                    (count,), _, dtype = np.lib.format.read_array_header_1_0(member)
-                counts[name] += count
-                dtypes[name] = np.promote_types(dtypes.get(name, dtype), dtype)
-    return counts, dtypes
+@dataclass(frozen=True)
+class Shard:
+    """A zip of raw rows, each table with a checksum: a tenth of the cost of an HDF5 file, and never seen by users."""
 
+    path: Path
 
-def _astropy_description(name: str, dtype: np.dtype) -> np.ndarray:
-    """Units and descriptions, in the ECSV header that astropy looks for beside a table."""
-    columns = [
-        {
-            "name": column.name,
-            "datatype": "string" if dtype[column.name].kind == "S" else dtype[column.name].name,
-            "description": column.description,
-            **({"unit": column.unit} if column.unit else {}),
+    def write(self, tables: Tables) -> None:
+        stored = {name: SCHEMAS[name].with_fixed_text(rows) for name, rows in tables.items()}
+        index = {
+            "tables": {name: (rows.size, SCHEMAS[name].text_widths(rows)) for name, rows in stored.items()},
+            "searched": int((tables["spectra"]["status"] == b"ok").sum()),
         }
-        for column in TABLES[name].columns
-    ]
-    # JSON is valid YAML, and writing it spares every run the import of astropy.
-    return np.array(["datatype:", *(f"- {json.dumps(column)}" for column in columns)], "S")
+        with atomic_path(self.path) as partial, zipfile.ZipFile(partial, "w") as archive:
+            archive.writestr("index", json.dumps(index))
+            for name, rows in stored.items():
+                archive.writestr(name, rows.view(np.uint8).data)
+
+    def sizes(self) -> Sizes:
+        return _sizes(self._read()[0])
+
+    def tables(self) -> Tables:
+        return self._read(None)[1]
+
+    def contents(self) -> tuple[np.ndarray, int]:
+        """Its `files` table, and the number of quasars that were searched."""
+        index, tables = self._read(("files",))
+        return tables["files"], index["searched"]
+
+    def _read(self, names: tuple[str, ...] | None = ()) -> tuple[dict[str, Any], Tables]:
+        try:
+            with zipfile.ZipFile(self.path) as archive:
+                index = json.loads(archive.read("index"))
+                return index, {
+                    name: np.frombuffer(bytearray(archive.read(name)), dtype, count)
+                    for name, (count, dtype) in _sizes(index).items()
+                    if names is None or name in names
+                }
+        except DAMAGE as cause:
+            raise DamagedShard(self.path) from cause
+
+
+def _sizes(index: dict[str, Any]) -> Sizes:
+    return {name: (count, SCHEMAS[name].stored_dtype(*widths)) for name, (count, widths) in index["tables"].items()}

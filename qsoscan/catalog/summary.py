@@ -1,20 +1,40 @@
 """A catalog in a few lines of text."""
 
-import json
-from pathlib import Path
+from collections import Counter
 from typing import Any
 
-import h5py
+import numpy as np
 
-from qsoscan.errors import SetupError
+from qsoscan.catalog.schema import FAILED_FILE_STATUSES, Tables
+
+MAX_LISTED = 10
 
 
-def read_summary(path: Path) -> dict[str, Any]:
-    try:
-        with h5py.File(path, "r", locking=False) as catalog:
-            return json.loads(catalog.attrs["summary"])
-    except (OSError, KeyError) as cause:
-        raise SetupError(f"{path} is not a qsoscan catalog: {cause}") from cause
+class Summary:
+    """Counts that are stored with the catalog, so that describing it needs no pass over its rows."""
+
+    def __init__(self) -> None:
+        self.files = Counter[str]()
+        self.spectra = Counter[str]()
+        self.ions = Counter[str]()
+        self.failures: list[str] = []
+        self.assumptions: list[str] = []
+
+    def add(self, tables: Tables) -> None:
+        files = tables["files"]
+        _tally(self.files, files["status"])
+        _tally(self.spectra, tables["spectra"]["status"])
+        if "absorbers" in tables:
+            _tally(self.ions, tables["absorbers"]["ion"])
+        failed = np.isin(files["status"], FAILED_FILE_STATUSES)
+        assumed = (files["status"] == b"ok") & (files["message"] != b"")
+        for listed, chosen in ((self.failures, failed), (self.assumptions, assumed)):
+            rows = files[chosen][: MAX_LISTED - len(listed)]
+            listed += [(row["file"] + b": " + row["message"]).decode() for row in rows]
+
+
+def _tally(counter: Counter[str], values: np.ndarray) -> None:
+    counter.update({name.decode(): count for name, count in Counter(values.tolist()).items()})
 
 
 def failed_files(summary: dict[str, Any]) -> int:

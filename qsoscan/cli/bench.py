@@ -3,25 +3,42 @@ from typing import Any
 import click
 
 from qsoscan.cli import options
+from qsoscan.cluster.signals import catch_stop_signals
 
 
 @click.command()
 @options.optional_inputs
 @options.redshifts
-@click.option("--survey", type=click.Choice(["desi", "sdss"]), default="desi", help="Format of the mock workload.")
-@click.option("-n", "--count", type=click.IntRange(1), default=6000, help="Quasars in it; DESI takes 0.45 MB each.")
+@options.reading
+@click.option(
+    "--survey", type=click.Choice(["desi", "sdss", "weave"]), default="desi", help="Format of the mock workload."
+)
+@click.option(
+    "-n", "--count", type=click.IntRange(1),
+    help="Mock quasars.  [default: 6000, in 2.7 GB; under a launcher, 20,000 a rank; with --large, 3 million]",
+)  # fmt: skip
+@click.option("--large", is_flag=True, help="Time planning, merging and the catalog commands for a whole survey.")
 @options.seed
 @click.option("--rounds", type=click.IntRange(1), default=5, help="Timed passes; the median is reported.")
 @options.device
 @options.precision
 @options.models
 @options.as_json
-def bench(as_json: bool, **settings: Any) -> None:
-    """Time `run` on one core, by stage and end to end, beside the paper's networks.
+def bench(as_json: bool, large: bool, **values: Any) -> None:
+    """Time `run` on one core, by reader, by stage and end to end, beside the paper's networks.
 
     Without INPUT, the standard workload is written to a temporary directory.
-    """
-    from qsoscan.analysis.bench import bench
-    from qsoscan.analysis.tables import render
 
-    click.echo(render(bench(**settings), as_json))
+    Under mpiexec or srun, time it on 1, 2, 4... of the ranks instead. That and --large work in the current directory.
+    """
+    from qsoscan.analysis.bench import large as large_run
+    from qsoscan.analysis.bench import pipeline, scaling
+    from qsoscan.analysis.bench.workloads import BenchSettings
+    from qsoscan.analysis.tables import render
+    from qsoscan.cluster.mpi import is_launched
+
+    if is_launched():
+        catch_stop_signals()
+    measure = scaling.time_scaling if is_launched() else large_run.time_large_run if large else pipeline.time_pipeline
+    if figures := measure(BenchSettings(**values)):
+        click.echo(render(figures, as_json))

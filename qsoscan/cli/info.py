@@ -2,13 +2,11 @@ from pathlib import Path
 
 import click
 
-from qsoscan.cli import options
-
 
 @click.command()
-@click.argument("catalog", type=options.EXISTING_FILE)
+@click.argument("catalog", type=click.Path(dir_okay=False, path_type=Path))
 def info(catalog: Path) -> None:
-    """Summarise CATALOG."""
-    from qsoscan.catalog.summary import describe, read_summary
+    """Summarise CATALOG, or the progress of the unfinished run that will write it."""
+    from qsoscan.cluster.status import describe_run
 
-    click.echo(describe(read_summary(catalog)))
+    click.echo(describe_run(catalog))

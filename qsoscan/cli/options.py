@@ -50,7 +50,8 @@ def _parse_columns(context: click.Context, option: click.Parameter, value: str |
 def reading(command: Callable[..., None]) -> Callable[..., None]:
     """What users may have to say about their files."""
     for option in (
-        click.option("--normalised", is_flag=True, help="Tables with no continuum column are already normalised."),
+        click.option("--air/--vacuum", default=None, help="Medium of files that do not say.  [default: vacuum]"),
+        click.option("--normalised", is_flag=True, help="Spectra with no continuum column are already normalised."),
         click.option(
             "--columns", callback=_parse_columns, metavar="NAME,...",
             help="The columns of text tables, such as wave,flux,error,continuum; - skips one.",

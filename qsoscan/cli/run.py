@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from qsoscan.cli import options
+from qsoscan.cluster.signals import catch_stop_signals
 
 SOME_FILES_FAILED = 3
 
@@ -21,24 +22,32 @@ SOME_FILES_FAILED = 3
 @options.device
 @options.precision
 @options.models
-@click.option("--overwrite", is_flag=True, help="Replace an existing catalog.")
+@click.option("--overwrite", is_flag=True, help="Replace an existing catalog, or unfinished work of other settings.")
 def run(**settings: Any) -> None:
     """Search spectra for absorbers, and write one HDF5 catalog.
 
     Each INPUT is a file, a directory tree, or @list.txt with one path a line.
     The same command runs alone, under mpiexec and under srun.
+    Run it again to resume after any interruption, or to retry files that failed.
     """
     run_and_summarise(**settings)
 
 
 def run_and_summarise(**settings: Any) -> None:
     started = time.monotonic()
-    from qsoscan.catalog.summary import describe, failed_files
-    from qsoscan.cluster import run
+    catch_stop_signals()
+    from qsoscan.cluster.run import search
+    from qsoscan.cluster.settings import Settings
 
-    summary = run.run(run.Settings(**settings))
-    if summary is not None:
-        click.echo(f"Wrote {click.format_filename(settings['output'])} in {time.monotonic() - started:.1f} s")
-        click.echo(describe(summary))
-        if failed_files(summary):
+    announce(search(Settings(**settings)), settings["output"], started)
+
+
+def announce(outcome: Any, output: Path, started: float) -> None:
+    from qsoscan.catalog.summary import describe, failed_files
+
+    if outcome is not None:
+        name, seconds = click.format_filename(output), time.monotonic() - started
+        click.echo(f"Wrote {name} in {seconds:.1f} s" if outcome.written else f"{name} is finished, and unchanged")
+        click.echo(describe(outcome.summary))
+        if failed_files(outcome.summary):
             raise SystemExit(SOME_FILES_FAILED)

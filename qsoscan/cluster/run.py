@@ -1,162 +1,173 @@
-"""A whole run: plan, work, merge."""
+"""A whole run: plan what is missing, work, merge."""
 
-import json
 import logging
-import shlex
-import shutil
-import sys
 import tempfile
-from dataclasses import asdict, dataclass
-from datetime import UTC, datetime
-from functools import partial
-from importlib import metadata
-from pathlib import Path
+from contextlib import ExitStack
+from dataclasses import dataclass
 from typing import Any
 
-from qsoscan import __version__
-from qsoscan.catalog.shards import merge_shards
-from qsoscan.catalog.summary import read_summary
-from qsoscan.cluster import mpi
-from qsoscan.cluster.local import available_cores, run_locally
-from qsoscan.cluster.plan import Unit, plan_units
+import numpy as np
+
+from qsoscan.catalog.merge import append_tables, merge_parts
+from qsoscan.catalog.schema import DETAILS
+from qsoscan.catalog.shards import DamagedShard
+from qsoscan.catalog.stored import Block, StoredCatalog
+from qsoscan.cluster.changes import make_listing
+from qsoscan.cluster.dispatch import Dispatcher
+from qsoscan.cluster.ledger import FAILED, READ, UNTRIED, Ledger
+from qsoscan.cluster.plan import Unit, cost_bytes, plan_units
 from qsoscan.cluster.progress import Progress
-from qsoscan.cluster.work import Job
-from qsoscan.errors import SetupError
-from qsoscan.pipeline.feed import ReadOptions
+from qsoscan.cluster.resume import Comparison
+from qsoscan.cluster.settings import Settings, command_line, identity_of, provenance
+from qsoscan.cluster.team import Team, form_team
+from qsoscan.cluster.work import Job, cannot_write
+from qsoscan.cluster.workspace import Workspace
+from qsoscan.errors import JobFailure, SetupError, Stopped
+from qsoscan.files import flush_to_disk
+from qsoscan.pipeline.feed import holds_spectra
 from qsoscan.pipeline.networks import load_networks
+from qsoscan.pipeline.tasks import Search, Task
 from qsoscan.readers.formats import FORMATS
 from qsoscan.readers.inputs import list_inputs
-from qsoscan.readers.redshifts import RedshiftTable
-from qsoscan.readers.source import Hints
 
 log = logging.getLogger(__name__)
-RECORDED_PACKAGES = ("tensorflow", "keras", "numpy", "numba", "scipy", "fitsio", "h5py")
 
 
 @dataclass(frozen=True)
-class Settings:
-    """The options of `qsoscan run`."""
-
-    inputs: tuple[str, ...]
-    output: Path
-    redshifts: Path | None = None
-    z: float | None = None
-    resolution: float | None = None
-    columns: tuple[str, ...] = ()
-    normalised: bool = False
-    refine: bool = True
-    jobs: int | None = None
-    device: str = "auto"
-    precision: str = "auto"
-    models: Path | None = None
-    overwrite: bool = False
+class Outcome:
+    summary: dict[str, Any]
+    written: bool  # or else the catalog was there, and is as it was
 
 
-def run(settings: Settings) -> dict[str, Any] | None:
-    """Write the catalog and return its summary; on MPI ranks other than the first, return None."""
-    return _run_on_ranks(settings, mpi.World()) if mpi.is_launched() else _run_alone(settings)
+def search(settings: Settings) -> Outcome | None:
+    """`qsoscan run`. Ranks other than the first return None."""
+    team = form_team(settings.jobs)
+    return team.lead(lambda: Run(settings, Search(settings.refine), team).complete())
 
 
-def _run_alone(settings: Settings) -> dict[str, Any]:
-    processes = settings.jobs or available_cores()
-    job, units = _plan(settings, processes)
-    try:
-        progress = _start_progress(units, processes)
-        run_locally(job, units, processes, progress)
-        return _finish(settings, job, units, progress)
-    finally:
-        _remove_shards(job)
+class Run:
+    """One attempt at a task over all the inputs, as the leading process sees it."""
 
+    def __init__(self, settings: Settings, task: Task, team: Team) -> None:
+        self.settings, self.task, self.team = settings, task, team
+        self.options, self.networks = settings.read_options(), load_networks(settings.models)
+        self.workspace = Workspace(settings.output)
+        self.blocks: list[Block] = []  # of the finished catalog, if its failed files are being tried again
 
-def _run_on_ranks(settings: Settings, world: mpi.World) -> dict[str, Any] | None:
-    units: list[Unit] = []  # on rank 0 only
+    def complete(self) -> Outcome:
+        with self.workspace.locked(), ExitStack() as resources:
+            try:
+                if dispatcher := self.plan(resources):
+                    self._work(dispatcher)
+                return self.finish()
+            except OSError as cause:
+                raise cannot_write(self.workspace.directory, cause) from cause
 
-    def plan() -> Job:
-        if (settings.jobs or 1) > 1:
-            raise SetupError("--jobs is for runs without a launcher; under mpiexec or srun, start more ranks instead")
-        job, units[:] = _plan(settings, world.size)
-        return job
-
-    job = world.from_first(plan)
-    with world.aborting_on_failure(partial(_remove_shards, job)):
-        if world.rank:
-            world.run(job, units, lambda report: None)
+    def plan(self, resources: ExitStack) -> Dispatcher | None:
+        units, ledger = self._missing_units(resources)
+        if not units:
             return None
-        progress = _start_progress(units, world.size)
-        world.run(job, units, progress)
-    try:
-        return _finish(settings, job, units, progress)
-    finally:
-        _remove_shards(job)
-
-
-def _plan(settings: Settings, ranks: int) -> tuple[Job, list[Unit]]:
-    """Check all that can be checked before the work starts."""
-    output = settings.output
-    _refuse_existing(settings)
-    if output.exists():
-        try:
-            read_summary(output)
-        except SetupError:
-            raise SetupError(f"{output} is not a qsoscan catalog, so --overwrite will not replace it") from None
-    files = list_inputs(settings.inputs, leave_out=output)
-    table = RedshiftTable(settings.redshifts) if settings.redshifts else None
-    networks = load_networks(settings.models)
-    try:
-        output.parent.mkdir(parents=True, exist_ok=True)
-        # Beside the catalog, where every node can write; hidden, so that no run takes it for input.
-        shards = Path(tempfile.mkdtemp(prefix=f".{output.name}.shards-", dir=output.parent)).absolute()
-    except OSError as cause:
-        raise SetupError(f"cannot write in {output.parent}: {cause.strerror}") from cause
-    options = ReadOptions(table, settings.z, Hints(settings.resolution, settings.columns, settings.normalised))
-    return Job(networks, options, settings.refine, settings.device, settings.precision, shards), plan_units(
-        files, ranks
-    )
-
-
-def _refuse_existing(settings: Settings) -> None:
-    if settings.output.exists() and not settings.overwrite:
-        raise SetupError(f"{settings.output} already exists; give --overwrite to replace it")
-
-
-def _start_progress(units: list[Unit], ranks: int) -> Progress:
-    files = sum(len(unit.files) for unit in units)
-    log.info(f"files: {files:,}; units of work: {len(units):,}; processes: {min(ranks, len(units)):,}")
-    return Progress(files)
-
-
-def _finish(settings: Settings, job: Job, units: list[Unit], progress: Progress) -> dict[str, Any]:
-    if settings.redshifts and progress.spectra and not progress.quasars:
-        raise SetupError(
-            f"the redshift table {settings.redshifts} matches none of the {progress.spectra:,} spectra. DESI needs "
-            "TARGETID; SDSS needs PLATE, MJD and FIBERID, or FILE"
+        done = int((ledger.state > FAILED).sum())
+        log.info(
+            f"files: {ledger.state.size:,}{f', of which {done:,} are done' if done else ''}; "
+            f"units of work: {len(units):,}; processes: {min(self.team.size, len(units)):,}"
         )
-    merged = job.shard_directory / "merged.h5"
-    merge_shards([job.shard_path(unit) for unit in units], merged, _provenance(settings, job, progress))
-    summary = read_summary(merged)
-    if set(summary["files"]) == {"skipped"}:
-        raise SetupError(f"none of the {progress.files:,} files holds spectra in a known format: {', '.join(FORMATS)}")
-    _refuse_existing(settings)  # another job may have finished meanwhile
-    merged.replace(settings.output)
-    return summary
+        self.progress = Progress(ledger.state.size, done, ledger.searched, self.workspace.record_usage)
+        spool = resources.enter_context(tempfile.TemporaryFile(dir=self.workspace.directory))  # noqa: SIM115
+        return Dispatcher(units, spool, self.progress)
 
+    def _missing_units(self, resources: ExitStack) -> tuple[list[Unit], Ledger]:
+        settings, workspace = self.settings, self.workspace
+        catalog = self._existing_catalog(resources)
+        files = list_inputs(settings.inputs, leave_out=settings.output)
+        today = Comparison(
+            identity_of(settings, self.options, self.networks) | self.task.identity,
+            make_listing(files),
+            lambda row: holds_spectra(files[row], self.options),
+        )
+        if catalog and not settings.overwrite:
+            self.blocks = today.reusable_blocks(catalog, self.task.tables)
+        today.keep_or_abandon(workspace, self.blocks, settings.overwrite)
+        ledger = Ledger(today.listing["file"], [*self.blocks, *workspace.shards()])
+        if self.blocks and not workspace.state and FAILED not in ledger.state:
+            return [], ledger
+        workspace.begin_attempt(today.listing, identity=today.identity, command=command_line())
+        missing = [files[row] for row in np.flatnonzero(ledger.state <= FAILED).tolist()]
+        return plan_units(missing, self.team.size, cost_bytes(files)), ledger
 
-def _provenance(settings: Settings, job: Job, progress: Progress) -> dict[str, Any]:
-    installed = {
-        package.name: package.version for name in RECORDED_PACKAGES for package in metadata.distributions(name=name)
-    }
-    placements = [{"rank": rank, **placement} for rank, placement in sorted(progress.placements.items())]
-    resolved = {name: sorted({placement[name] for placement in placements}) for name in ("device", "precision")}
-    return {
-        "qsoscan_version": __version__,
-        "created": datetime.now(UTC).isoformat(timespec="seconds"),
-        "command": shlex.join(["qsoscan", *sys.argv[1:]]).encode(errors="backslashreplace").decode(),
-        "settings": json.dumps({**asdict(settings), **resolved, "jobs": len(placements)}, default=str),
-        "networks": {role: {"name": one.name, "sha256": one.card["sha256"]} for role, one in job.networks.items()},
-        "ranks": placements,
-        "packages": installed,
-    }
+    def _existing_catalog(self, resources: ExitStack) -> StoredCatalog | None:
+        output = self.settings.output
+        try:
+            catalog = resources.enter_context(StoredCatalog(output)) if output.exists() else None
+        except SetupError as error:
+            raise SetupError(f"{error}; not even --overwrite will replace it") from None
+        if catalog and not all(name in catalog for name in self.task.tables[:3]):
+            raise SetupError(f"{output} is from another command, so not even --overwrite will replace it")
+        return catalog
 
+    def _work(self, dispatcher: Dispatcher) -> None:
+        settings, workspace = self.settings, self.workspace
+        job = Job(self.task, self.networks, self.options, settings.device, settings.precision, workspace.shard_prefix)
+        self.team.work(job, dispatcher, min(self.team.size, dispatcher.units_left))
+        self.progress.close()
+        if dispatcher.failure:
+            if not workspace.shards():
+                workspace.abandon()
+            raise dispatcher.failure
+        if dispatcher.units_left:
+            done = f"{self.progress.files:,} of {self.progress.total:,} files"
+            raise Stopped(f"Stopped by a signal after {done}; run the same command again to resume.")
 
-def _remove_shards(job: Job) -> None:
-    shutil.rmtree(job.shard_directory, ignore_errors=True)
+    def finish(self) -> Outcome:
+        workspace = self.workspace
+        if not workspace.state:
+            return Outcome(self.blocks[0].catalog.summary, written=False)
+        listing = workspace.listing()
+        ledger = Ledger(listing["file"], [*self.blocks, *workspace.shards()])
+        if UNTRIED in ledger.state:
+            raise JobFailure(f"some shards in {workspace.directory} are lost; run the same command again to redo them")
+        if self.blocks:
+            before = Ledger(listing["file"], self.blocks).state
+            if not (((before == FAILED) & (ledger.state > FAILED)) | ((before < READ) & (ledger.state == READ))).any():
+                workspace.abandon()
+                return Outcome(self.blocks[0].catalog.summary, written=False)
+            workspace.state["ranks"][:0] = self.blocks[0].catalog.json("ranks")
+        return Outcome(self._publish(ledger, listing), written=True)
+
+    def _publish(self, ledger: Ledger, listing: np.ndarray) -> dict[str, Any]:
+        settings, workspace = self.settings, self.workspace
+        merged = workspace.directory / f"merged-{workspace.state['run']}-{workspace.state['attempt']}.h5"
+        try:
+            merge_parts(ledger.parts(), merged, provenance(settings, self.networks, workspace.state))
+            stamps = DETAILS["stamps"].rows(listing.size, size=listing["size"], mtime_ns=listing["mtime_ns"])
+            with StoredCatalog(merged) as catalog:
+                self._check_not_empty(summary := catalog.summary)
+                conclusions = self.task.conclude(catalog)
+            append_tables(merged, stamps=stamps, **conclusions)
+            flush_to_disk(merged)  # before the shards go
+            if settings.output.exists() and not (settings.overwrite or self.blocks):
+                raise SetupError(f"{settings.output} has appeared meanwhile; give --overwrite to replace it")
+            merged.replace(settings.output)
+        except DamagedShard as damage:
+            damage.args[0].unlink()
+            raise JobFailure(f"{damage.args[0]} was damaged; run the same command again to redo it") from damage
+        finally:
+            merged.unlink(missing_ok=True)
+        workspace.abandon()
+        return summary
+
+    def _check_not_empty(self, summary: dict[str, Any]) -> None:
+        spectra = summary["spectra"]
+        if set(summary["files"]) == {"skipped"}:
+            count = summary["files"]["skipped"]
+            cause = f"none of the {count:,} files holds spectra in a known format: {', '.join(FORMATS)}"
+        elif self.settings.redshifts and set(spectra) == {"not_quasar"}:
+            keys = self.options.redshifts.describe_keys() if self.options.redshifts else ""
+            cause = (
+                f"the redshift table {self.settings.redshifts} matches none of the {spectra['not_quasar']:,} spectra; "
+                f"is it from another release? {keys}"
+            )
+        else:
+            return
+        self.workspace.abandon()
+        raise SetupError(cause)

@@ -1,35 +1,43 @@
 """The work of one process, whether it is an MPI rank or a local one."""
 
+import logging
+import re
 import socket
-from collections.abc import Callable, Iterator, Sequence
+import time
+import traceback
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass
+from functools import cache
 from pathlib import Path
-from typing import Any
 
 from qsoscan.catalog.schema import Tables
-from qsoscan.catalog.shards import write_shard
+from qsoscan.catalog.shards import Shard
+from qsoscan.cluster.messages import Farewell, Report, Request, Send
 from qsoscan.cluster.plan import Unit
+from qsoscan.cluster.signals import stop_requested
+from qsoscan.errors import CommandError, JobFailure
 from qsoscan.networks import runtime
 from qsoscan.networks.store import StoredNetwork
-from qsoscan.pipeline.feed import Feed, ReadOptions
+from qsoscan.pipeline.feed import CHUNK_SPECTRA, Feed, ReadOptions
 from qsoscan.pipeline.networks import Networks
-from qsoscan.pipeline.scan import Stopwatch, prepare, scan
-from qsoscan.spectra import Spectra
+from qsoscan.pipeline.stopwatch import Stopwatch
+from qsoscan.pipeline.tasks import Task
+from qsoscan.spectra import Spectra, split_chunk
+
+log = logging.getLogger(__name__)
+_bind_once = cache(runtime.place)
 
 
 @dataclass(frozen=True)
 class Job:
     """What all processes share."""
 
+    task: Task
     networks: dict[str, StoredNetwork]
     options: ReadOptions
-    refine: bool
     device: str
     precision: str
-    shard_directory: Path
-
-    def shard_path(self, unit: Unit) -> Path:
-        return self.shard_directory / f"{unit.number:07d}.npz"
+    shard_prefix: Path
 
 
 @dataclass(frozen=True)
@@ -41,34 +49,52 @@ class Seat:
     threads: int
 
 
-@dataclass(frozen=True)
-class Report:
-    """Sent after each unit."""
-
-    rank: int
-    placement: dict[str, Any]
-    files: int
-    spectra: int
-    quasars: int  # whether they could be searched or not
-    searched: int
-
-
-Reporter = Callable[[Report], None]
+def work(job: Job, seat: Seat, send: Send) -> None:
+    """Ask for units until none is given. Any failure goes to the dispatcher, which winds up the whole job."""
+    failure = None
+    try:
+        _work(job, seat, send)
+    except CommandError as error:
+        failure = error
+    except Exception:
+        failure = JobFailure(f"rank {seat.rank} failed:\n{traceback.format_exc().rstrip()}")
+    send(Farewell(failure))
 
 
-def work(job: Job, seat: Seat, units: Sequence[Unit], report: Reporter) -> None:
-    if units:
-        placement = runtime.place(job.device, job.precision, seat.local_rank, seat.threads)
-        where = {"host": socket.gethostname(), **asdict(placement)}
-        for unit, tables in scan_units(Networks(job.networks), job.options, units, refine=job.refine):
-            write_shard(job.shard_path(unit), tables)
-            status = tables["spectra"]["status"]
-            quasars, searched = int((status != b"not_quasar").sum()), int((status == b"ok").sum())
-            report(Report(seat.rank, where, len(unit.files), status.size, quasars, searched))
+def _work(job: Job, seat: Seat, send: Send) -> None:
+    placement = _bind_once(job.device, job.precision, seat.local_rank, seat.threads)
+    started, total = time.monotonic(), 0
+
+    def report(files: int, searched: int) -> None:
+        usage = {"searched": total, "seconds": round(time.monotonic() - started, 3), "peak_mb": peak_memory_mb()}
+        send(Report({"rank": seat.rank, "host": socket.gethostname(), **asdict(placement), **usage}, files, searched))
+
+    report(0, 0)
+    units = iter(lambda: send(Request(stop_requested.is_set())), None)
+    for unit, tables in scan_units(job.task, Networks(job.networks), job.options, units):
+        shard = Shard(Path(f"{job.shard_prefix}{unit.number:05d}.zip"))
+        try:
+            shard.write(tables)
+        except OSError as cause:
+            raise cannot_write(shard.path.parent, cause) from cause
+        total += (searched := int((tables["spectra"]["status"] == b"ok").sum()))
+        report(len(unit.files), searched)
+
+
+def cannot_write(directory: Path, cause: OSError) -> JobFailure:
+    return JobFailure(
+        f"cannot write in {directory}: {cause.strerror or cause}. Finished work is kept: mend that, and run the same "
+        "command again"
+    )
+
+
+def peak_memory_mb() -> int:
+    # `getrusage` would count the memory of the process that started this one.
+    return int(re.findall(r"VmHWM:\s*(\d+)|$", Path("/proc/self/status").read_text())[0] or 0) // 1024
 
 
 def scan_units(
-    networks: Networks, options: ReadOptions, units: Sequence[Unit], timed: Stopwatch | None = None, refine: bool = True
+    task: Task, networks: Networks, options: ReadOptions, units: Iterable[Unit], timed: Stopwatch | None = None
 ) -> Iterator[tuple[Unit, Tables]]:
     """Each unit's tables. Reading runs ahead on its own thread, unless the stages are being `timed`."""
     stopwatch = timed or Stopwatch()
@@ -79,13 +105,23 @@ def scan_units(
             yield from feed
             yield unit, feed
 
-    scanned = []
+    scanned: list[Tables] = []
+    max_spectra = CHUNK_SPECTRA
     for item in read_ahead() if timed else runtime.prefetch(read_ahead()):
-        if isinstance(item, list):
-            with stopwatch("resample"):
-                prepared = prepare(item)
-            scanned.append(scan(networks, prepared, refine=refine, timed=stopwatch))
-        else:
+        if isinstance(item, tuple):
             unit, feed = item
-            yield unit, feed.assemble(scanned)
+            with stopwatch("write and merge"):
+                tables = feed.assemble(scanned, task.tables)
+            yield unit, tables
             scanned = []
+            continue
+        while item:
+            chunk, rest = split_chunk(item, max_spectra)
+            try:
+                scanned.append(task(networks, chunk, stopwatch))
+                item = rest
+            except runtime.OutOfDeviceMemory as cause:
+                max_spectra = sum(map(len, chunk)) // 2
+                if not max_spectra:
+                    raise JobFailure("the GPU has no room for even one spectrum; give it fewer ranks") from cause
+                log.warning("out of GPU memory: going on with batches of %d", max_spectra)

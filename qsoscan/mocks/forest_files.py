@@ -10,7 +10,7 @@ from qsoscan.mocks.forests import ForestMock
 from qsoscan.physics.atomic import C_KMS, FWHM_PER_SIGMA
 from qsoscan.physics.components import as_components, redshift_of
 from qsoscan.readers.formats import open_source
-from qsoscan.readers.source import Hints
+from qsoscan.readers.source import Hints, InputFile
 from qsoscan.records import records
 from qsoscan.spectra import Spectra
 
@@ -38,10 +38,10 @@ def list_forest_files(directory: Path) -> list[Path]:
 def read_forest_file(path: Path) -> tuple[Spectra, np.ndarray, np.ndarray]:
     """The spectrum, its true continuum, and its labels as components."""
     try:
-        with open_source(path, True, Hints()) as source:
+        with open_source(InputFile.at(str(path)), Hints(normalised=False)) as source:
             spectrum = source.read(np.array([0]), source.classify()[0])
         labels = fitsio.read(path, "LABELS")
         components = as_components(labels["Z"], labels["LOG_NHI"], labels["B"])
-        return spectrum, fitsio.read(path, "SPECTRUM")["TRUE_CONTINUUM"], components
+        return spectrum, fitsio.read(path, "SPECTRUM")["TRUE_CONTINUUM"] / spectrum.flux_unit, components
     except Exception as cause:  # a damaged file can make a library raise anything
         raise SetupError(f"cannot learn from {path}: {cause}") from cause

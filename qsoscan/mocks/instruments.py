@@ -1,10 +1,11 @@
 """The spectrographs that mocks imitate: pixels, resolution, throughput and sky."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 
 import numpy as np
 
+from qsoscan.physics.air import air_to_vacuum
 from qsoscan.physics.atomic import C_KMS, FWHM_PER_SIGMA
 from qsoscan.physics.sky import ATOMIC_SKY_LINES, STRONG_OH_LINES, TELLURIC_BANDS
 
@@ -89,3 +90,6 @@ INSTRUMENTS = {
         max_neighbour_leak=0.13,
     ),
 }  # fmt: skip
+# The same spectrograph on the pixels of its L1 files, which are linear in air.
+WEAVE_L1_WAVE_AIR = 3660.0 + 0.25 * np.arange(23721)
+INSTRUMENTS["weave-l1"] = replace(INSTRUMENTS["weave"], wave=air_to_vacuum(WEAVE_L1_WAVE_AIR))

@@ -3,6 +3,7 @@
 Spectra are images one pixel high: TensorFlow fuses convolution, bias and activation only in two dimensions.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import keras
@@ -61,9 +62,9 @@ def _small_weights() -> Any:
     return keras.initializers.VarianceScaling(0.7)
 
 
-def _refine(features: Any, times: int = 1) -> Any:
+def _refine(features: Any, times: int = 1, size: int = 3) -> Any:
     for _ in range(times):
-        features = features + Convolution(features.shape[-1], 3)(features)
+        features = features + Convolution(features.shape[-1], size)(features)
     return features
 
 
@@ -80,9 +81,10 @@ def _head(features: Any, outputs: int) -> Any:
     return Convolution(outputs, 1, relu=False, name="head", dtype="float32")(features)
 
 
-def build_continuum(filters: int = 32, deep_filters: int = 48, latent: int = 96) -> keras.Model:
+def build_continuum(
+    filters: int = 32, deep_filters: int = 48, latent: int = 96, fold: int = 8, last_layers: int = 1
+) -> keras.Model:
     """A convolutional autoencoder. Its bottleneck holds the quasar's type, and its skips the local shape."""
-    fold = 4
     cells = keras.Input((layout.CELLS, len(layout.CONTINUUM_INPUTS)))
     folded = layers.Reshape((1, layout.CELLS // fold, -1))(cells)
     fine = _refine(PositionBias()(Convolution(filters, 3, relu=False)(folded)))
@@ -92,23 +94,23 @@ def build_continuum(filters: int = 32, deep_filters: int = 48, latent: int = 96)
     decoded = layers.Dense(coarse.shape[-2] * deep_filters, kernel_initializer=_small_weights())(code)
     coarse = _refine(coarse + layers.Reshape(coarse.shape[1:])(decoded))
     middle = _refine(middle + _up(coarse, filters, 4))
-    fine = _refine(fine + _up(middle, filters, 2), 2)
+    fine = _refine(fine + _up(middle, filters, 2), last_layers)
     outputs = _head(fine, fold * len(layout.CONTINUUM_OUTPUTS))
     return keras.Model(cells, layers.Reshape((layout.CELLS, -1), dtype="float32")(outputs))
 
 
-def build_lines(filters: int = 32, deep_filters: int = 32, fine_layers: int = 1) -> keras.Model:
+def build_lines(filters: int = 32, deep_filters: int = 16, fine_layers: int = 1, last_size: int = 1) -> keras.Model:
     """A U-Net of three levels, over any whole number of LINE_STRIDE_CELLS. The finest level costs the most."""
     cells = keras.Input((1, None, layout.LINE_INPUTS))
     fine = _refine(Convolution(filters, 3)(cells), fine_layers // 2)
     middle = _refine(_down(fine, deep_filters, 2))
     coarse = _refine(_down(middle, deep_filters, 4), 2)
     middle = _refine(middle + _up(coarse, deep_filters, 4))
-    fine = _refine(fine + _up(middle, filters, 2), fine_layers - fine_layers // 2)
+    fine = _refine(fine + _up(middle, filters, 2), fine_layers - fine_layers // 2, last_size)
     return keras.Model(cells, _head(fine, layout.FOLD * len(layout.LINE_OUTPUTS)))
 
 
-def _sliding_window(inputs: Any, filters: int, dilations: tuple[int, ...]) -> Any:
+def _sliding_window(inputs: Any, filters: int, dilations: Sequence[int]) -> Any:
     """Features of the window about each place, for all places at once: dilation stands in for pooling's strides."""
     features = Convolution(filters, 3)(inputs)
     for dilation in dilations:
@@ -116,9 +118,9 @@ def _sliding_window(inputs: Any, filters: int, dilations: tuple[int, ...]) -> An
     return features
 
 
-def build_dlas(filters: int = 32) -> keras.Model:
+def build_dlas(filters: int = 32, dilations: Sequence[int] = (1, 4, 8)) -> keras.Model:
     steps = keras.Input((1, layout.DLA_STEPS, layout.DLA_INPUTS))
-    return keras.Model(steps, _head(_sliding_window(steps, filters, (1, 2, 4, 8, 1)), len(layout.DLA_OUTPUTS)))
+    return keras.Model(steps, _head(_sliding_window(steps, filters, dilations), len(layout.DLA_OUTPUTS)))
 
 
 def build_forest(filters: int = 48) -> keras.Model:

@@ -8,6 +8,7 @@ import math
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
@@ -17,8 +18,13 @@ import numpy as np
 from qsoscan.errors import SetupError
 
 TENSOR_ALIGNMENT = 64  # bytes
+NO_GPU = ("", "-1", "NoDevFiles")
 Item = TypeVar("Item")
 Inference = Callable[[np.ndarray], np.ndarray]
+
+
+class OutOfDeviceMemory(Exception):
+    """A smaller batch may fit."""
 
 
 @dataclass(frozen=True)
@@ -26,6 +32,7 @@ class Placement:
     """Where and how one process runs its networks."""
 
     device: str
+    gpu: str | None  # the launcher's name for the one that was assigned, whether or not it could be used
     precision: str
     threads: int
 
@@ -37,6 +44,16 @@ def choose_gpu(visible_gpus: int, local_rank: int, device: str) -> int | None:
             "--device gpu was given, but TensorFlow sees no GPU; install the `gpu` extra or use --device cpu"
         )
     return local_rank % visible_gpus if visible_gpus and device != "cpu" else None
+
+
+def keep_one_gpu(local_rank: int) -> str | None:
+    """Hide all but one of the GPUs that the launcher made visible, so that no rank takes memory on another's."""
+    os.environ.setdefault("CUDA_DEVICE_ORDER", "PCI_BUS_ID")
+    visible = [name for name in os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",") if name not in NO_GPU]
+    if not visible:
+        return None
+    os.environ["CUDA_VISIBLE_DEVICES"] = chosen = visible[local_rank % len(visible)].strip()
+    return chosen
 
 
 def import_keras_quietly() -> Any:
@@ -64,6 +81,7 @@ def place(device: str = "auto", precision: str = "auto", local_rank: int = 0, th
     _keep_freed_memory()
     if device == "cpu":
         os.environ["JAX_PLATFORMS"] = "cpu"
+    assigned = None if device == "cpu" else keep_one_gpu(local_rank)
     keras = import_keras_quietly()
     if _on_tensorflow():
         import tensorflow as tf
@@ -80,7 +98,9 @@ def place(device: str = "auto", precision: str = "auto", local_rank: int = 0, th
     mixed = precision == "mixed" or (precision == "auto" and gpu is not None)
     policy = "float32" if not mixed else "mixed_bfloat16" if gpu is None else "mixed_float16"
     keras.config.set_dtype_policy(policy)
-    return Placement("cpu" if gpu is None else f"gpu:{gpu}", policy, threads)
+    if gpu is None:
+        return Placement("cpu", assigned, policy, threads)
+    return Placement(f"gpu:{assigned or gpu}", assigned or str(gpu), policy, threads)
 
 
 def _on_tensorflow() -> bool:
@@ -118,15 +138,27 @@ def compile_inference(model: Any, xla: bool = False) -> Inference:
     """`model` as a function of numpy arrays."""
     graph = compile_graph(model, xla)
     if not _on_tensorflow():
-        return lambda inputs: np.asarray(graph(inputs))
+        return partial(_infer_on_jax, graph)
     import tensorflow as tf
 
     def infer(inputs: np.ndarray) -> np.ndarray:
         shareable = inputs.flags.c_contiguous and inputs.ctypes.data % TENSOR_ALIGNMENT == 0
         tensor = tf.experimental.dlpack.from_dlpack(inputs.__dlpack__()) if shareable else tf.constant(inputs)
-        return np.asarray(graph(tensor))  # unlike Tensor.numpy, this does not copy
+        try:
+            return np.asarray(graph(tensor))  # unlike Tensor.numpy, this does not copy
+        except tf.errors.ResourceExhaustedError as cause:
+            raise OutOfDeviceMemory from cause
 
     return infer
+
+
+def _infer_on_jax(graph: Callable[[Any], Any], inputs: np.ndarray) -> np.ndarray:
+    try:
+        return np.asarray(graph(inputs))
+    except (RuntimeError, ValueError) as cause:
+        if "RESOURCE_EXHAUSTED" in str(cause):
+            raise OutOfDeviceMemory from cause
+        raise
 
 
 def stage_on_device(graph: Callable[[Any], Any], inputs: np.ndarray) -> Callable[[], Any]:
@@ -148,10 +180,10 @@ def input_buffer(*shape: int, zeroed: bool = True) -> np.ndarray:
     return spare[-spare.ctypes.data % TENSOR_ALIGNMENT // spare.itemsize :][:size].reshape(shape)
 
 
-def prefetch(items: Iterable[Item], ahead: int = 1) -> Iterator[Item]:
+def prefetch(items: Iterable[Item]) -> Iterator[Item]:
     """`items`, made on a `tf.data` thread while the caller works on earlier ones."""
     if not _on_tensorflow():
-        yield from items
+        yield from _prefetch_on_thread(iter(items))
         return
     import tensorflow as tf
 
@@ -171,7 +203,15 @@ def prefetch(items: Iterable[Item], ahead: int = 1) -> Iterator[Item]:
     options.autotune.enabled = False
     options.experimental_optimization.apply_default_optimizations = False
     tokens = tf.data.Dataset.from_generator(produce, output_signature=tf.TensorSpec((), tf.bool))
-    for _ in tokens.prefetch(ahead).with_options(options):
+    for _ in tokens.prefetch(1).with_options(options):
         yield ready.popleft()
     if failures:
         raise failures[0]
+
+
+def _prefetch_on_thread(items: Iterator[Item]) -> Iterator[Item]:
+    with ThreadPoolExecutor(1) as thread:
+        coming = thread.submit(next, items, None)
+        while (item := coming.result()) is not None:
+            coming = thread.submit(next, items, None)
+            yield item

@@ -1,21 +1,21 @@
 """From files to chunks of quasars. A file that fails costs only itself."""
 
-import os
-from collections.abc import Iterator, Sequence
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from pathlib import Path
 
 import numpy as np
 
-from qsoscan.catalog.schema import TABLES, Tables, empty_tables, join_tables
+from qsoscan.catalog.keys import close_system_gaps, join_tables
+from qsoscan.catalog.schema import CATALOG_TABLES, TABLES, Tables
 from qsoscan.errors import UnreadableFile
 from qsoscan.networks.layout import Z_QSO_RANGE
-from qsoscan.pipeline.scan import Stopwatch
+from qsoscan.pipeline.stopwatch import Stopwatch
 from qsoscan.readers.formats import open_source
-from qsoscan.readers.inputs import InputFile
 from qsoscan.readers.redshifts import RedshiftTable
-from qsoscan.readers.source import Hints, NoRedshifts, NotSpectra, Source
-from qsoscan.spectra import Spectra
+from qsoscan.readers.source import Hints, InputFile, NoRedshifts, NotSpectra, Source, classified
+from qsoscan.spectra import Spectra, join_alike
 
 CHUNK_SPECTRA, CHUNK_PIXELS = 128, 2_000_000
 SCANNED_COLUMNS = ["snr", "status", "flags", "ai", "bi", "latent_distance"]
@@ -27,83 +27,95 @@ class ReadOptions:
     z: float | None = None
     hints: Hints = field(default_factory=Hints)
 
+    def open(self, file: InputFile) -> AbstractContextManager[Source]:
+        return open_source(file, self.redshifts.hints_for(file, self.hints) if self.redshifts else self.hints)
+
 
 @dataclass
 class FileRecord:
     path: bytes
     status: bytes = b"ok"
     message: str = ""
-    spectra: np.ndarray = field(default_factory=lambda: TABLES["spectra"].rows(0))
+    spectra: np.ndarray = field(default_factory=lambda: np.zeros(0, TABLES["spectra"].dtype))
     searched_rows: list[int] = field(default_factory=list)  # those handed on, even if the file then failed
 
 
 class Feed:
     """Iterates over the chunks of some files, then makes one set of tables from the chunks' results."""
 
-    def __init__(self, files: Sequence[InputFile], options: ReadOptions, timed: Stopwatch) -> None:
-        self.files, self.options, self.timed = files, options, timed
+    def __init__(self, files: Sequence[InputFile], options: ReadOptions, timed: Stopwatch | None = None) -> None:
+        self.files, self.options, self.timed = files, options, timed or Stopwatch()
         self.records: list[FileRecord] = []
 
     def __iter__(self) -> Iterator[list[Spectra]]:
+        chunks = self._chunks()
+        while True:
+            with self.timed("read"), np.errstate(all="ignore"):  # damaged values become masked pixels
+                chunk = next(chunks, None)
+            if chunk is None:
+                return
+            yield chunk
+
+    def _chunks(self) -> Iterator[list[Spectra]]:
         batches: list[Spectra] = []
         spectra = pixels = 0
-        for file in self.files:
-            reader = self._read_file(file)
-            while True:
-                with self.timed("read"):
-                    batch = next(reader, None)
-                if batch is None:
-                    break
-                if batches and (spectra + len(batch) > CHUNK_SPECTRA or pixels + batch.flux.size > CHUNK_PIXELS):
-                    yield batches
-                    batches, spectra, pixels = [], 0, 0
-                batches.append(batch)
-                spectra, pixels = spectra + len(batch), pixels + batch.flux.size
+        for batch in (batch for file in self.files for batch in self._read_file(file)):
+            if batches and (spectra + len(batch) > CHUNK_SPECTRA or pixels + batch.flux.size > CHUNK_PIXELS):
+                yield join_alike(batches)
+                batches, spectra, pixels = [], 0, 0
+            batches.append(batch)
+            spectra, pixels = spectra + len(batch), pixels + batch.flux.size
         if batches:
-            yield batches
+            yield join_alike(batches)
 
     def _read_file(self, file: InputFile) -> Iterator[Spectra]:
-        # The catalog promises UTF-8, which a file's name need not be.
-        record = FileRecord(os.fsencode(file.path).decode(errors="backslashreplace").encode())
-        self.records.append(record)
+        self.records.append(record := FileRecord(file.name))
         try:
-            with open_source(Path(file.path), file.named_by_user, self.options.hints) as source:
-                record.message = source.note
+            with self.options.open(file) as source:
+                record.message = "; ".join(source.notes)
                 record.spectra = self._describe(file, source, record)
                 quasars = np.flatnonzero(record.spectra["status"] == b"ok")
-                for first in range(0, quasars.size, CHUNK_SPECTRA):
-                    rows = quasars[first : first + CHUNK_SPECTRA]
+                step = min(max(CHUNK_PIXELS // source.pixels, 1), CHUNK_SPECTRA)
+                for first in range(0, quasars.size, step):
+                    rows = quasars[first : first + step]
                     batch = source.read(rows, record.spectra["z_qso"][rows])
                     record.searched_rows += rows.tolist()
                     yield batch
         except NotSpectra as reason:
             record.status, record.message = b"skipped", str(reason)
         except Exception as cause:  # a damaged file can make a library raise anything
-            record.status, record.message = b"unreadable", _explain(cause)
+            record.status, record.message = b"unreadable", explain(cause)
             record.spectra = record.spectra[:0]
 
     def _describe(self, file: InputFile, source: Source, record: FileRecord) -> np.ndarray:
-        count, options = source.targetid.size, self.options
+        count, options = len(source.ids), self.options
         try:
-            z, status = options.redshifts.classify(Path(file.path), source) if options.redshifts else source.classify()
+            z, status = options.redshifts.classify(file, source) if options.redshifts else source.classify()
         except NoRedshifts as reason:
-            z, status = (np.full(count, np.nan if options.z is None else options.z), np.full(count, b"ok", object))
+            z, status = classified(np.full(count, np.nan if options.z is None else options.z))
             if options.z is None:
                 record.status, record.message = b"no_redshifts", str(reason)
-        status[(status == b"ok") & ~np.isfinite(z)] = b"no_redshift"
-        status[(status == b"ok") & source.bad_fiber] = b"bad_fiber"
-        status[(status == b"ok") & ((z < Z_QSO_RANGE[0]) | (z > Z_QSO_RANGE[1]))] = b"z_out_of_range"
+        faults = {
+            b"z_out_of_range": (z < Z_QSO_RANGE[0]) | (z > Z_QSO_RANGE[1]),
+            b"bad_fiber": source.is_bad_fiber,
+            b"no_redshift": ~np.isfinite(z),
+        }
+        is_quasar = status == b"ok"
+        for fault, applies in faults.items():  # the last that applies counts
+            status[is_quasar & applies] = fault
+        if not options.redshifts:
+            status[np.broadcast_to(source.is_sky, count)] = b"sky_fiber"
         return TABLES["spectra"].rows(
             count, id=source.ids, targetid=source.targetid, file=record.path, row=np.arange(count),
             survey=source.survey.encode(), ra=source.ra, dec=source.dec, z_qso=z, status=status,
         )  # fmt: skip
 
-    def assemble(self, scanned: list[Tables]) -> Tables:
+    def assemble(self, scanned: list[Tables], names: Iterable[str] = CATALOG_TABLES) -> Tables:
         """The tables of all the files, given the result of scanning each chunk."""
-        found, records = join_tables(scanned), self.records
-        spectra = np.concatenate([record.spectra for record in records])
-        spectra["spectrum"] = np.arange(spectra.size)
+        tables, records = join_tables(scanned, names), self.records
         counts = [record.spectra.size for record in records]
+        spectra = np.concatenate([record.spectra for record in records], dtype=TABLES["spectra"].dtype)
+        spectra["spectrum"] = np.arange(spectra.size)
         # Where each scanned spectrum belongs in `spectra`, or -1 if its file failed further on.
         key = np.concatenate(
             [
@@ -112,15 +124,13 @@ class Feed:
             ]
         )
         for name in SCANNED_COLUMNS:
-            spectra[name][key[key >= 0]] = found["spectra"][name][key >= 0]
-        tables = empty_tables()
-        for name in TABLES.keys() - {"files", "spectra"}:
-            found[name]["spectrum"] = key[found[name]["spectrum"]]
-            tables[name] = found[name].compress(found[name]["spectrum"] >= 0)
-        # Dropped rows leave gaps among the system keys, and those would make keys depend on the units.
-        systems = np.unique(tables["absorbers"]["system"])
-        for rows in (tables["absorbers"], tables["lines"], tables["dlas"]):
-            rows["system"] = np.where(rows["system"] >= 0, np.searchsorted(systems, rows["system"]), -1)
+            spectra[name][key[key >= 0]] = tables["spectra"][name][key >= 0]
+        found = tables.keys() - {"files", "spectra"}
+        for name in found:
+            tables[name]["spectrum"] = key[tables[name]["spectrum"]]
+        if key.min(initial=0) < 0:
+            tables |= {name: tables[name].compress(tables[name]["spectrum"] >= 0) for name in found}
+            close_system_gaps(tables)
         files = TABLES["files"].rows(
             len(records), file=[record.path for record in records], status=[record.status for record in records],
             message=[record.message.encode(errors="backslashreplace") for record in records], n_spectra=counts,
@@ -128,9 +138,21 @@ class Feed:
         return tables | {"files": files, "spectra": spectra}
 
 
-def _explain(cause: Exception) -> str:
+def holds_spectra(file: InputFile, options: ReadOptions) -> bool:
+    """False only for a file that is sound, and would be skipped."""
+    try:
+        with options.open(file):
+            return True
+    except Exception as cause:
+        return not isinstance(cause, NotSpectra)
+
+
+def explain(cause: Exception) -> str:
+    """Why a file could not be read. Every row of a catalog is as wide as the longest, so this is kept short."""
     if isinstance(cause, UnreadableFile):
-        return str(cause)
-    if isinstance(cause, OSError):
-        return cause.strerror or f"it is damaged or truncated ({str(cause).strip().splitlines()[0]})"
-    return f"it is malformed ({type(cause).__name__}: {cause})"
+        return f"{cause!s:.400}"
+    if isinstance(cause, OSError) and cause.strerror:
+        return cause.strerror
+    if isinstance(cause, OSError | EOFError | zlib.error):
+        return f"it is damaged or truncated ({' '.join(str(cause).split()):.120})"
+    return f"it is malformed ({type(cause).__name__}: {cause!s:.120})"

@@ -1,7 +1,6 @@
 """The networks of a search, behind functions that keep their input shapes few."""
 
-from collections.abc import Callable, Mapping
-from functools import cache
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +12,7 @@ from qsoscan.pipeline.strip import Strip
 
 # Each of the first four learns from the output of those before it.
 NETWORKS = ("continuum", "lines", "screen", "judge", "dlas", "forest")
+_compiled: dict[str, Inference] = {}
 
 
 def load_networks(directory: Path | None, names: tuple[str, ...] = NETWORKS) -> dict[str, StoredNetwork]:
@@ -22,11 +22,13 @@ def load_networks(directory: Path | None, names: tuple[str, ...] = NETWORKS) -> 
 class Networks:
     def __init__(self, stored: Mapping[str, StoredNetwork]) -> None:
         self.stored = stored
-        # Built on first use: most runs have no echelle spectrum.
-        self.infer: Callable[[str], Inference] = cache(lambda name: compile_inference(stored[name].build()))
 
-    def __reduce__(self) -> tuple[type, tuple[Mapping[str, StoredNetwork]]]:
-        return Networks, (self.stored,)
+    def infer(self, name: str) -> Inference:
+        """Built on first use, as most runs have no echelle spectrum, and then kept for the life of the process."""
+        stored = self.stored[name]
+        if stored.card["sha256"] not in _compiled:
+            _compiled[stored.card["sha256"]] = compile_inference(stored.build())
+        return _compiled[stored.card["sha256"]]
 
     def continuum(self, cells: Cells) -> Continuum:
         return fit_continuum(cells, self._infer_padded("continuum", cells.network_inputs(), 8))

@@ -1,9 +1,6 @@
 """The stages of a search, in order."""
 
-import time
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,25 +18,12 @@ from qsoscan.pipeline.guesses import DECOY, make_guesses
 from qsoscan.pipeline.measure import measure_features
 from qsoscan.pipeline.networks import Networks
 from qsoscan.pipeline.rows import make_rows
+from qsoscan.pipeline.spikes import mask_spikes
+from qsoscan.pipeline.stopwatch import Stopwatch
 from qsoscan.pipeline.strip import make_strip
 from qsoscan.pipeline.troughs import find_troughs, mark_wide_troughs
 from qsoscan.pipeline.verdicts import reach_verdicts
 from qsoscan.spectra import Spectra
-
-
-class Stopwatch:
-    """Seconds spent in each stage."""
-
-    def __init__(self) -> None:
-        self.seconds = Counter[str]()
-
-    @contextmanager
-    def __call__(self, stage: str) -> Iterator[None]:
-        started = time.perf_counter()
-        try:
-            yield
-        finally:
-            self.seconds[stage] += time.perf_counter() - started  # type: ignore[assignment]
 
 
 @dataclass(frozen=True)
@@ -52,6 +36,9 @@ class Prepared:
 
 
 def prepare(batches: Sequence[Spectra]) -> Prepared:
+    """Spikes are masked in the batches themselves."""
+    for batch in batches:
+        mask_spikes(batch)
     gridded = to_grid(batches)
     return Prepared(gridded, to_cells(gridded), median_snr(gridded))
 

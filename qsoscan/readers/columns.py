@@ -7,25 +7,32 @@ from qsoscan.errors import UnreadableFile
 
 # Each role's names, in lower case and without separators.
 SPELLINGS = {
-    "wave": ("wave", "wavelength", "wavel", "wav", "wl", "lambda", "lam", "wavevac", "obswave", "waveobs"),
-    "wave_angstrom": ("waveangstrom", "wavelengthangstrom", "waveaa", "wavelengthaa"),
-    "wave_nm": ("wavenm", "wavelengthnm"),
-    "loglam": ("loglam", "logwave", "loglambda"),
-    "flux": ("flux", "flam", "flambda", "fl", "spec", "fluxdensity"),
+    "wave": ("wave", "wavelength", "wavel", "wav", "wl", "lambda", "lam", "obswave", "waveobs", "lambdaobs",
+             "wavelengths", "wvl", "wlen", "observedwavelength", "spectralaxis"),
+    "wave_vacuum": ("wavevacuum", "wavevac", "vacwave", "lambdavac", "wavelengthvac", "wavelengthvacuum"),
+    "wave_air": ("waveair", "airwave", "lambdaair", "wavelengthair", "awav"),
+    "wave_angstrom": ("waveangstrom", "wavelengthangstrom", "waveaa", "wavelengthaa", "wavea",
+                      "wavelengtha", "waveang", "lambdaa", "lambdaaa", "angstrom", "angstroms"),
+    "wave_nm": ("wavenm", "wavelengthnm", "lambdanm"),
+    "loglam": ("loglam", "logwave", "loglambda", "logwavelength", "log10lambda", "log10wave"),
+    "flux": ("flux", "flam", "flambda", "fl", "spec", "fluxdensity", "fx", "fluxnorm", "normflux", "nflux",
+             "normalisedflux", "normalizedflux"),
     "error": ("error", "err", "er", "sigma", "sig", "noise", "uncertainty", "fluxerr", "fluxerror", "errflux",
-              "sigmaflux", "eflux", "dflux"),
-    "variance": ("variance", "var", "fluxvar"),
-    "ivar": ("ivar", "invvar", "inversevariance", "fluxivar"),
+              "sigmaflux", "eflux", "dflux", "ferr", "errors", "unc", "fluxunc", "fluxuncertainty", "fluxsigma",
+              "fluxsig", "std", "stddev", "stdev", "flamerr", "errnorm", "normerr"),
+    "variance": ("variance", "var", "fluxvar", "fluxvariance", "varflux"),
+    "ivar": ("ivar", "invvar", "inversevariance", "fluxivar", "ivarflux", "invvariance"),
     "continuum": ("continuum", "cont", "conti"),
 }  # fmt: skip
-WAVE_ROLES, NOISE_ROLES = ("wave", "wave_angstrom", "wave_nm", "loglam"), ("error", "ivar", "variance")
+WAVE_ROLES = ("wave", "wave_vacuum", "wave_angstrom", "wave_nm", "loglam", "wave_air")
+NOISE_ROLES = ("error", "ivar", "variance")
 SKIPPED = "-"
 Roles = dict[str, int]  # the column that has each role
 
 
 def roles_of(names: Sequence[str]) -> Roles:
     """Of several columns with one role, the first counts."""
-    plain = [re.sub(r"[\s_.-]", "", name.lower()) for name in names]
+    plain = [re.sub(r"[\s_.-]|\(.*\)|\[.*\]", "", name.lower()) for name in names]
     found = {role: [plain.index(name) for name in plain if name in known] for role, known in SPELLINGS.items()}
     return {role: columns[0] for role, columns in found.items() if columns}
 

@@ -1,140 +1,201 @@
-"""FITS files, opened so that only the HDUs in use are described."""
+"""FITS files, read only where they are used. Whatever is compressed, scaled or unusual is left to fitsio."""
 
+import gzip
+import math
 import os
-import re
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from functools import cached_property
+from itertools import count, pairwise, takewhile
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import IO, Any
 
-import fitsio
 import numpy as np
-from fitsio.hdu import ImageHDU, TableHDU
 
 from qsoscan.errors import UnreadableFile
 from qsoscan.jit import compiled
+from qsoscan.readers.headers import BLOCK_BYTES, CARD_BYTES, Hdu
+from qsoscan.readers.limits import MAX_UNZIPPED_BYTES, check_limit, check_pixel_count
+from qsoscan.readers.text import is_gzipped
 
-BLOCK_BYTES = 2880
-_IMAGE_HDU = 0
-_FOUR_BYTE_KINDS = {-32: "f4", 32: "i4"}  # by BITPIX
-_TABLE_LAYOUT = re.compile(rb"T(?:TYPE|FORM|DIM)\d+ *= *'[^']*'")
-_row_types: dict[bytes, np.dtype] = {}
+HEADER_READ_BYTES, MAX_HEADER_BYTES, MAX_HDUS = 16 * BLOCK_BYTES, 2000 * BLOCK_BYTES, 5000
+COPY_BYTES = 1 << 22
+_END = b"END" + b" " * 77
 
 
 class FitsFile:
-    """HDUs by number or name.
+    """`companions` are the files beside it that belong with it. Whatever it opens closes with `resources`."""
 
-    `fitsio.FITS` describes every HDU before it reads any, and one wide table makes that 30 times the cost of an
-    SDSS spectrum. This class is the one place that reaches past it, to its private handle.
-    """
+    def __init__(self, path: Path, resources: ExitStack, companions: tuple[str, ...] = ()) -> None:
+        self.path, self.companions, self._resources = path, tuple(map(Path, companions)), resources
+        self._stream: IO[bytes] = resources.enter_context(path.open("rb", buffering=0))
+        self._zipped: gzip.GzipFile | None = None
+        if is_gzipped(self._stream):
+            # Unzipped to disk and only as far as is read, so that neither memory nor a false header costs much.
+            self._zipped = gzip.GzipFile(fileobj=self._stream)
+            self._stream = resources.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        self._descriptor, self._hdus, self._is_walked = self._stream.fileno(), list[Hdu](), False
+        self.is_fits = self._read(0, 6) == b"SIMPLE"
 
-    def __init__(self, path: Path, stream: BinaryIO, handle: Any) -> None:
-        self.path, self._stream, self._handle = path, stream, handle
-        self._hdus: dict[int, Any] = {}
+    def open_companion(self, path: Path) -> "FitsFile":
+        return FitsFile(path, self._resources)
 
-    def hdu(self, index: int) -> Any:
-        """A fitsio HDU, or None past the last."""
-        if index not in self._hdus:
-            try:
-                kind = self._handle.movabs_hdu(index + 1)
-            except OSError:
-                return None
-            self._hdus[index] = (ImageHDU if kind == _IMAGE_HDU else TableHDU)(self._handle, index)
-        return self._hdus[index]
+    def hdu(self, number: int) -> Hdu | None:
+        while len(self._hdus) <= number and not self._is_walked:
+            self._walk_on()
+        return self._hdus[number] if number < len(self._hdus) else None
 
-    @cached_property
-    def names(self) -> dict[str, int]:
-        """The number of each HDU, by its name in upper case."""
-        names: dict[str, int] = {}
-        try:
-            while True:
-                name, _ = self._handle.get_hdu_name_version(len(names) + 1)
-                unique = name.strip().upper() not in ("", *names)
-                names[name.strip().upper() if unique else f"#{len(names)}"] = len(names)
-        except OSError:
-            return names
+    @property
+    def primary(self) -> Hdu:
+        if (primary := self.hdu(0)) is None:
+            raise UnreadableFile("it is not a FITS file")
+        return primary
 
-    def named(self, name: str) -> Any:
-        if name not in self.names:
-            raise UnreadableFile(f"it has no {name} HDU")
-        return self.hdu(self.names[name])
+    def __iter__(self) -> Iterator[Hdu]:
+        return filter(None, takewhile(bool, map(self.hdu, count())))
+
+    def find(self, *names: str) -> Hdu | None:
+        return next((hdu for hdu in self if hdu.name in names), None)
+
+    def named(self, *names: str) -> Hdu:
+        if (hdu := self.find(*names)) is None:
+            raise UnreadableFile(f"it has no {names[0]} HDU")
+        return hdu
 
     def check_whole(self) -> None:
         """A file cut short would otherwise pass for one with fewer HDUs."""
-        expected = self.hdu(len(self.names) - 1).get_offsets()["data_end"]
-        size = os.fstat(self._stream.fileno()).st_size
-        if self._is_plain() and size != expected:
-            raise UnreadableFile(f"it is truncated or damaged: it has {size:,} bytes, and its HDUs end at {expected:,}")
+        self.hdu(MAX_HDUS)
 
-    def first_row(self, index: int) -> dict[str, Any]:
-        """The first row of a wide table, by lower-case name, with text as bytes; empty if there is no such table.
+    def _walk_on(self) -> None:
+        end = self._hdus[-1].data_end if self._hdus else 0
+        start = -(-end // BLOCK_BYTES) * BLOCK_BYTES
+        if end:
+            self._read_exactly(end - 1, 1)
+        header = self._read(start, HEADER_READ_BYTES)
+        if not (header.startswith(b"XTENSION") if start else self.is_fits):
+            if header[:BLOCK_BYTES].strip(b"\0 \r\n"):
+                raise UnreadableFile(f"it is damaged: there is no FITS header at byte {start:,}")
+            self._is_walked = True
+            return
+        at = -1
+        while (at := header.find(_END, at + 1)) < 0 or at % CARD_BYTES:
+            if at < 0:
+                more = self._read(start + len(header), len(header))
+                if not more or len(header) > MAX_HEADER_BYTES:
+                    raise UnreadableFile(f"it is truncated or damaged: the header of HDU {len(self._hdus)} has no end")
+                header += more
+        hdu = Hdu(len(self._hdus), header[:at], start + (at // BLOCK_BYTES + 1) * BLOCK_BYTES)
+        check_limit(hdu.number + 1, MAX_HDUS, "HDUs")
+        check_pixel_count(hdu.shape[-1] if hdu.shape else 0)
+        if self._zipped:
+            check_limit(hdu.data_end, MAX_UNZIPPED_BYTES, "bytes once unzipped")
+        self._hdus.append(hdu)
 
-        Each layout is described once per process, and later rows are taken straight from the file.
-        """
-        start = self.hdu(index - 1).get_offsets()["data_end"]
-        header = self._header_bytes(start) if self._is_plain() else b""
-        layout = b"".join(_TABLE_LAYOUT.findall(header))
-        row_type = _row_types.get(layout)
-        data = os.pread(self._stream.fileno(), row_type.itemsize, start + len(header)) if row_type else b""
-        if row_type and len(data) == row_type.itemsize and _has_card(header, b"NAXIS2", 1):
-            return dict(zip(row_type.names or (), np.frombuffer(data, row_type).item(), strict=True))
-        if not columns_of(self.hdu(index)):
-            return {}
-        row = self.hdu(index).read(rows=[0], lower=True)
-        row_type = np.dtype([(name, kind.replace("U", "S"), *shape) for name, kind, *shape in row.dtype.descr])
-        if _has_card(header, b"NAXIS1", row_type.itemsize):
-            _row_types[layout] = row_type
-        return dict(zip(row_type.names or (), row.astype(row_type).item(), strict=True))
-
-    def row_reader(self, hdu: Any) -> Callable[[slice], np.ndarray]:
-        """Runs of rows of a 2-D image. CFITSIO reads through a small buffer, at a third of the speed of one `pread`."""
-        kind, start = self._stored_kind(hdu), hdu.get_offsets()["data_start"]
-        if not kind:
-            return lambda rows: hdu[rows, :]
-        width = int(hdu.get_dims()[1])
-
-        def read(rows: slice) -> np.ndarray:
-            words = np.empty((rows.stop - rows.start, width), np.uint32)
-            if os.preadv(self._stream.fileno(), [words.data], start + rows.start * width * 4) < words.nbytes:
-                raise UnreadableFile("it is truncated")
-            _from_big_endian(words.ravel())
-            return words.view(kind)
-
-        return read
-
-    def sample_reader(self, hdu: Any, plane: int, pixels: slice) -> Callable[[slice], np.ndarray]:
-        """A few pixels of one plane, for runs of rows of a 3-D image."""
-        kind, start = self._stored_kind(hdu), hdu.get_offsets()["data_start"]
-        if not kind:
-            return lambda rows: hdu[rows, plane : plane + 1, pixels][:, 0]
-        _, planes, width = map(int, hdu.get_dims())
-        offsets, descriptor = start + 4 * (plane * width + np.arange(width)[pixels]), self._stream.fileno()
-
-        def read(rows: slice) -> np.ndarray:
-            places = offsets + 4 * planes * width * np.arange(rows.start, rows.stop)[:, None]
-            words = b"".join([os.pread(descriptor, 4, place) for place in places.ravel().tolist()])
-            return np.frombuffer(words, f">{kind}").reshape(places.shape)
-
-        return read
-
-    def _stored_kind(self, hdu: Any) -> str | None:
-        """The numpy kind of an image whose values lie in the file as they are."""
-        if not self._is_plain() or hdu.is_compressed():
-            return None
-        header = self._header_bytes(hdu.get_offsets()["header_start"])
-        return None if b"BZERO" in header or b"BSCALE" in header else _FOUR_BYTE_KINDS.get(hdu.get_info()["img_type"])
-
-    def _is_plain(self) -> bool:
-        return os.pread(self._stream.fileno(), 6, 0) == b"SIMPLE"
-
-    def _header_bytes(self, start: int) -> bytes:
-        blocks: list[bytes] = []
-        while block := os.pread(self._stream.fileno(), BLOCK_BYTES, start + len(blocks) * BLOCK_BYTES):
-            blocks.append(block)
-            if block.find(b"END" + b" " * 77) % 80 == 0:
+    def _unzip_to(self, end: int) -> None:
+        while self._zipped and (missing := end - self._stream.tell()) > 0:
+            if not self._stream.write(self._zipped.read(min(missing, COPY_BYTES))):
                 break
-        return b"".join(blocks)
+            self._stream.flush()
+
+    def _read(self, start: int, size: int) -> bytes:
+        self._unzip_to(start + size)
+        return os.pread(self._descriptor, size, start) if start < 1 << 62 else b""
+
+    def _read_exactly(self, start: int, size: int) -> bytes:
+        if len(data := self._read(start, size)) < size:
+            raise UnreadableFile(f"it is truncated: its headers call for {start + size:,} bytes or more")
+        return data
+
+    @cached_property
+    def _library(self) -> Any:
+        import fitsio
+
+        self.check_whole()
+        # By descriptor, because CFITSIO reads brackets, plus signs and prefixes in a name as instructions.
+        return self._resources.enter_context(fitsio.FITS(f"/dev/fd/{self._descriptor}"))
+
+    def read_columns(self, hdu: Hdu | None, *wanted: str, rows: np.ndarray | None = None) -> dict[str, np.ndarray]:
+        """Those of the `wanted` columns that the table has, in native byte order, with text as stripped bytes."""
+        if hdu is None:
+            return {}
+        cells = {name: hdu.columns[name] for name in wanted if name in hdu.columns}
+        self._read_exactly(hdu.data_end - 1, 1)
+        plain = {name: (dtype, offset) for name, (_, offset, dtype) in cells.items() if dtype is not None}
+        columns = {
+            name: self._library[hdu.number].read_column(cells[name][0] - 1, rows=rows) for name in cells.keys() - plain
+        }
+        if plain:
+            row_type = np.dtype({
+                "names": list(plain), "formats": [dtype for dtype, _ in plain.values()],
+                "offsets": [offset for _, offset in plain.values()], "itemsize": hdu.row_bytes,
+            })  # fmt: skip
+            step = COPY_BYTES // hdu.row_bytes + 1
+            spans = (
+                _runs(rows)
+                if rows is not None
+                else [(first, min(step, hdu.rows - first)) for first in range(0, hdu.rows, step)]
+            )
+            pieces: dict[str, list[np.ndarray]] = {name: [] for name in plain}
+            for first, length in spans or [(0, 0)]:
+                data = self._read_exactly(hdu.data_start + first * hdu.row_bytes, length * hdu.row_bytes)
+                stored = np.frombuffer(data, row_type)
+                for name, parts in pieces.items():
+                    parts.append(_native(stored[name]))
+            columns |= {name: np.concatenate(parts) if parts[1:] else parts[0] for name, parts in pieces.items()}
+        return {name: columns[name] if name in plain else _native(columns[name]) for name in cells}
+
+    def read_rows(self, hdu: Hdu, rows: np.ndarray) -> np.ndarray:
+        """(rows, pixels) of an image, of which one dimension is a single row."""
+        width, dtype = hdu.shape[-1], hdu.stored_type
+        if dtype is None:
+            image, plane = self._library[hdu.number], (slice(1),) * (len(hdu.shape) - 2)
+            if len(hdu.shape) == 1:
+                return _native(image.read())[None][rows]
+            runs = [image[(*plane, slice(first, first + length), slice(None))] for first, length in _runs(rows)]
+            return _native(np.concatenate([run.reshape(-1, width) for run in runs]))
+        self._read_exactly(hdu.data_end - 1, 1)
+        values, filled = np.empty((rows.size, width), dtype.newbyteorder("=")), 0
+        for first, length in _runs(rows):  # CFITSIO reads through a small buffer, at a third of this speed
+            os.preadv(
+                self._descriptor, [values[filled : filled + length].data], hdu.data_start + first * values.strides[0]
+            )
+            filled += length
+        if dtype.itemsize != 4:
+            return values.byteswap(inplace=True)
+        _from_big_endian(values.view(np.uint32).ravel())
+        return values
+
+    def read_image(self, hdu: Hdu) -> np.ndarray:
+        """A whole image of one spectrum, as rows."""
+        check_limit(rows := math.prod(hdu.shape[:-1]), 32, "rows in the image of one spectrum")
+        return self.read_rows(hdu, np.arange(rows))
+
+    def read_samples(self, hdu: Hdu, rows: np.ndarray, plane: int, pixels: slice) -> np.ndarray:
+        """A few pixels of one plane, for some rows of a 3-D image."""
+        if (dtype := hdu.stored_type) is None:
+            image = self._library[hdu.number]
+            return np.concatenate(
+                [image[first : first + length, plane : plane + 1, pixels][:, 0] for first, length in _runs(rows)]
+            )
+        self._read_exactly(hdu.data_end - 1, 1)
+        _, planes, width = hdu.shape
+        size, descriptor = dtype.itemsize, self._descriptor
+        places = hdu.data_start + size * ((rows[:, None] * planes + plane) * width + np.arange(width)[pixels])
+        samples = b"".join([os.pread(descriptor, size, place) for place in places.ravel().tolist()])
+        return np.frombuffer(samples, dtype).reshape(places.shape)
+
+
+def _runs(rows: np.ndarray) -> list[tuple[int, int]]:
+    """The first and the length of each run of consecutive rows."""
+    starts = [0, *(np.flatnonzero(rows[1:] - rows[:-1] != 1) + 1).tolist(), rows.size] if rows.size else []
+    return [(int(rows[start]), stop - start) for start, stop in pairwise(starts)]
+
+
+def _native(values: np.ndarray) -> np.ndarray:
+    if values.dtype.kind in "SU":
+        return np.strings.strip(values if values.dtype.kind == "S" else np.strings.encode(values))
+    return values.astype(values.dtype.newbyteorder("="))
 
 
 @compiled
@@ -145,36 +206,14 @@ def _from_big_endian(words: np.ndarray) -> None:
         words[index] = (word << 24) | ((word & 0xFF00) << 8) | ((word >> 8) & 0xFF00) | (word >> 24)
 
 
-def _has_card(header: bytes, keyword: bytes, value: int) -> bool:
-    return re.search(rb"%s *= +%d\b" % (keyword, value), header) is not None
-
-
-def is_fits(path: Path) -> bool:
-    """Whether the file begins as FITS, or is gzipped and named so."""
-    with path.open("rb") as stream:
-        start = stream.read(6)
-    return start == b"SIMPLE" or (start[:2] == b"\x1f\x8b" and ".fit" in path.name.lower())
-
-
 @contextmanager
-def open_fits(path: Path) -> Iterator[FitsFile]:
-    # By descriptor, because CFITSIO reads brackets, plus signs and prefixes in a name as instructions.
-    with path.open("rb") as stream, fitsio.FITS(f"/dev/fd/{stream.fileno()}") as fits:
-        yield FitsFile(path, stream, fits._FITS)
+def open_fits(path: Path, companions: tuple[str, ...] = ()) -> Iterator[FitsFile]:
+    """Any file can be opened; `is_fits` says whether it begins as FITS."""
+    with ExitStack() as resources:
+        yield FitsFile(path, resources, companions)
 
 
-def columns_of(hdu: Any) -> set[str]:
-    """Column names in lower case; none for an image or a missing HDU."""
-    return {name.lower() for name in hdu.get_colnames()} if isinstance(hdu, TableHDU) else set()
-
-
-def read_columns(hdu: Any, *wanted: str) -> dict[str, np.ndarray]:
-    """Those of the `wanted` columns that the table has, in native byte order, with text stripped."""
-    present = [name for name in wanted if name in columns_of(hdu)]
-    rows = hdu.read(columns=present, lower=True) if present else {}
-    return {
-        name: np.char.strip(rows[name])
-        if rows[name].dtype.kind == "U"
-        else rows[name].astype(rows[name].dtype.newbyteorder("="))
-        for name in present
-    }
+def check_shape(hdu: Hdu, spectra: int, pixels: int) -> Hdu:
+    if hdu.shape != (spectra, pixels) and (spectra, hdu.shape) != (1, (pixels,)):
+        raise UnreadableFile(f"{hdu.label} has shape {list(hdu.shape)}, for {spectra} spectra of {pixels} pixels")
+    return hdu

@@ -5,41 +5,53 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from qsoscan.errors import UnreadableFile
-from qsoscan.readers import desi, sdss, tables
-from qsoscan.readers.fits import FitsFile, columns_of, is_fits, open_fits
-from qsoscan.readers.source import Hints, NotSpectra, Source
+from qsoscan.readers import desi, echelle, eso, fourmost, lamost, sdss, tables, weave
+from qsoscan.readers.fits import FitsFile, open_fits
+from qsoscan.readers.source import Hints, InputFile, NotSpectra, Source
 
-# A test and a reader for each format.
+# A test and a reader for each format. The first to fit is taken, so the particular come before the general.
 FORMATS = {
     "SDSS spec": (sdss.is_spec, sdss.open_spec),
+    "LAMOST": (lamost.is_lamost, lamost.open_lamost),
     "SDSS spSpec": (sdss.is_spspec, sdss.open_spspec),
-    "DESI coadd": (desi.is_coadd, desi.open_coadd),
+    "SDSS spPlate": (sdss.is_plate, sdss.open_plate),
+    "WEAVE L1": (weave.is_weave, weave.open_weave),
+    "4MOST": (fourmost.is_4most, fourmost.open_4most),
+    "ESO Phase 3": (eso.is_phase3, eso.open_phase3),
+    "UVES_popler": (echelle.is_popler, echelle.open_popler),
     "table of wavelength and flux": (tables.is_table, tables.open_table),
+    "DESI": (desi.is_desi, desi.open_desi),
+    "images of flux and error": (echelle.is_images, echelle.open_images),
 }
+CATALOG_COLUMNS = {"z", "zqso", "z_qso", "z_vi", "z_dla", "redshift", "targetid", "spectrum", "thing_id"}
 
 
 @contextmanager
-def open_source(path: Path, named_by_user: bool, hints: Hints) -> Iterator[Source]:
-    if not is_fits(path):
-        if path.name.lower().removesuffix(".gz").endswith((".fits", ".fit")):
-            raise UnreadableFile("it is not a FITS file" if path.stat().st_size else "it is empty")
-        yield tables.open_text_table(path, named_by_user, hints)
-        return
-    with open_fits(path) as fits:
+def open_source(file: InputFile, hints: Hints) -> Iterator[Source]:
+    if file.passed_over:
+        raise NotSpectra(file.passed_over)
+    with open_fits(path := Path(file.path), file.companions) as fits:
+        if not fits.is_fits:
+            if path.name.lower().removesuffix(".gz").endswith((".fits", ".fit")):
+                raise UnreadableFile("it is not a FITS file" if path.stat().st_size else "it is empty")
+            yield tables.open_text_table(path, file.named_by_user, hints)
+            return
+        if _is_catalog(fits):
+            raise NotSpectra("a table of objects, not spectra")
         reader = next((reader for recognises, reader in FORMATS.values() if recognises(fits)), None)
         if reader is None:
-            fits.check_whole()
-            if _is_catalog(fits):
-                raise NotSpectra("a table of objects, not spectra")
-            raise UnreadableFile(f"it is none of the known formats: {', '.join(FORMATS)}")
+            held = ", ".join(hdu.label for hdu in fits if hdu.shape or hdu.is_table) or "no HDU with data"
+            raise UnreadableFile(f"it holds {held:.80}, and so is none of the known formats: {', '.join(FORMATS)}")
         yield reader(fits, hints)
 
 
 def _is_catalog(fits: FitsFile) -> bool:
-    """Redrock files, quasar catalogs and truth tables: they have a redshift or a key, and no pixels."""
-    columns = columns_of(fits.hdu(1))
+    """Redrock files, quasar catalogs and truth tables: they begin with a redshift or a key, and have no pixels."""
+    first = fits.hdu(1)
     return (
-        bool(columns & {"z", "zqso", "z_vi", "targetid"})
-        and not columns & {"flux", "wave"}
-        and ("coadd_fiberstatus" not in columns or "z" in columns)
+        first is not None
+        and not CATALOG_COLUMNS.isdisjoint(first.columns)
+        and len(fits.primary.shape) < 2
+        and not tables.is_table(fits)
+        and not desi.is_desi(fits)
     )

@@ -1,21 +1,18 @@
 """From the command line's files, directories and lists to one ordered list of files."""
 
 import os
+import stat
 from collections.abc import Iterator, Sequence
+from functools import cache
 from pathlib import Path
-from typing import NamedTuple
 
 from qsoscan.errors import SetupError
-
-
-class InputFile(NamedTuple):
-    path: str
-    size_bytes: int
-    named_by_user: bool  # and not merely met in a directory
+from qsoscan.readers.relations import relate
+from qsoscan.readers.source import InputFile
 
 
 def list_inputs(arguments: Sequence[str], leave_out: Path | None = None) -> list[InputFile]:
-    """Sorted by path. A file reached by several paths is listed once; a missing one is listed too."""
+    """Sorted by name. A file reached by several paths is listed once; a missing one is listed too."""
     named: list[str] = []
     for argument in arguments:
         if argument.startswith("@"):
@@ -26,16 +23,32 @@ def list_inputs(arguments: Sequence[str], leave_out: Path | None = None) -> list
             raise SetupError(f"{argument} does not exist")
     files: dict[str, InputFile] = {}
     visited: set[str] = set()
+    resolve = cache(lambda directory: (Path(directory), os.path.realpath(directory)))
     for name in named:
-        real = os.path.realpath(name)
-        found = _walk(str(Path(name)), real, visited) if os.path.isdir(name) else [(str(Path(name)), real)]
-        for path, identity in found:
-            files.setdefault(identity, InputFile(path, _size(path), identity == real))
+        directory, base = os.path.split(name)
+        tidy, real_directory = resolve(directory)
+        if _is_plain_file(name):  # most of a long list, which resolving each path would make ten times slower
+            path, real = os.path.join(tidy, base) if tidy.parts else base, os.path.join(real_directory, base)
+        else:
+            path, real = str(Path(name)), os.path.realpath(name)
+            if os.path.isdir(name):
+                for found, identity in _walk(path, real, visited):
+                    if identity not in files:
+                        files[identity] = InputFile.at(found, named_by_user=False)
+                continue
+        files[real] = InputFile.at(files[real].path if real in files else path)
     if leave_out:
         files.pop(os.path.realpath(leave_out), None)
     if not files:
         raise SetupError(f"no files were found in {', '.join(arguments)}")
-    return sorted(files.values())
+    return relate(sorted(files.values(), key=lambda file: file.name))
+
+
+def _is_plain_file(path: str) -> bool:
+    try:
+        return stat.S_ISREG(os.lstat(path).st_mode)
+    except OSError:
+        return False
 
 
 def _read_list(path: Path) -> list[str]:
@@ -61,15 +74,8 @@ def _walk(directory: str, real: str, visited: set[str]) -> Iterator[tuple[str, s
     for entry in entries:
         if entry.name.startswith("."):
             continue
-        identity = os.path.realpath(entry.path) if entry.is_symlink() else os.path.join(real, entry.name)
+        identity = os.path.realpath(entry.path) if entry.is_symlink() else f"{real.rstrip('/')}/{entry.name}"
         if entry.is_dir():
             yield from _walk(entry.path, identity, visited)
         elif entry.is_file() or not os.path.exists(entry.path):
             yield entry.path, identity
-
-
-def _size(path: str) -> int:
-    try:
-        return os.stat(path).st_size
-    except OSError:
-        return 0

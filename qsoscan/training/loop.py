@@ -16,6 +16,7 @@ from qsoscan import __version__
 from qsoscan.errors import SetupError
 from qsoscan.files import atomic_path
 from qsoscan.mocks.sightlines import Stream
+from qsoscan.networks.runtime import prefetch
 from qsoscan.networks.store import StoredNetwork, build_model, default_hyperparameters, file_stem, save_network
 from qsoscan.training.recipe import Recipe
 from qsoscan.training.supply import Examples, Seed, Supply, open_supply
@@ -60,6 +61,7 @@ def train(
     with open_supply(recipe.make_examples, recipe.workers) as supply:
         validation = _validation_examples(recipe, supply)
         batches = _training_batches(recipe, supply, (Stream.TRAINING, seed, progress.checks), progress)
+        batches = prefetch(batches) if recipe.workers else batches  # a GPU would wait for each
         model.optimizer.learning_rate.assign(0.0)
         model.train_on_batch(*next(batches))  # compiles, before the schedule's clock starts
         while progress.checks < CHECKS and progress.checks - progress.best_check < patience:

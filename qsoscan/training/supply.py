@@ -12,7 +12,7 @@ from typing import cast
 
 import numpy as np
 
-from qsoscan.errors import WorkerFailure
+from qsoscan.errors import JobFailure
 from qsoscan.networks import runtime
 
 # Inputs and targets, with one example along the first axis.
@@ -40,7 +40,7 @@ def open_supply(make_examples: ExampleMaker, workers: int) -> Iterator[Supply]:
             connection.send_bytes(pickle.dumps(make_examples))
         yield partial(_collect, list(processes))
     except (EOFError, ConnectionError):
-        raise WorkerFailure("a process that makes mocks has ended") from None
+        raise JobFailure("a process that makes mocks has ended") from None
     finally:
         for process in processes.values():
             process.kill()

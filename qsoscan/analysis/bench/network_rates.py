@@ -3,7 +3,6 @@
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,7 @@ from qsoscan.pipeline.networks import Networks
 
 PAPER_BATCH_SIZES = {"lines": (1, 2, 4, 8, 32), "continuum": (32, 128, 512)}
 GPU_BATCH_SIZES = {"lines": (128, 512), "continuum": (512, 4096)}
-MAX_GPU_CHUNKS = 16
+MAX_RECORDED_CHUNKS = 16
 TRIAL_SECONDS = 0.3
 Step = Callable[[], int]  # does some work, and returns the number of spectra in it
 
@@ -47,26 +46,33 @@ def fastest_paper_steps(on_gpu: bool) -> dict[str, tuple[str, Step]]:
     return fastest
 
 
-def lean_steps(networks: Networks, search: Step) -> list[Step]:
-    """Each lean network on what `search` gives it, joined into one batch."""
-    inputs: dict[str, list[np.ndarray]] = defaultdict(list)
+class Recording(Networks):
+    """Keeps what each network is given."""
 
-    def record(name: str, batch: np.ndarray) -> np.ndarray:
-        if len(inputs[name]) < MAX_GPU_CHUNKS:
-            inputs[name].append(batch)
-        return infer(name)(batch)
+    def __init__(self, networks: Networks) -> None:
+        super().__init__(networks.stored)
+        self.inputs = defaultdict[str, list[np.ndarray]](list)
 
-    infer, networks.infer = networks.infer, lambda name: partial(record, name)
-    searched = search()
-    networks.infer = infer
-    count = min(sum(map(len, inputs["continuum"])), searched)
-    return [
-        _step(
-            runtime.compile_graph(stored.build()), np.concatenate(inputs[name], axis=2 if name == "lines" else 0), count
-        )
-        for name, stored in networks.stored.items()
-        if name in inputs and name != "forest"
-    ]
+    def infer(self, name: str) -> runtime.Inference:
+        infer = super().infer(name)
+
+        def record(batch: np.ndarray) -> np.ndarray:
+            if len(self.inputs[name]) < MAX_RECORDED_CHUNKS:
+                self.inputs[name].append(batch)
+            return infer(batch)
+
+        return record
+
+
+def lean_steps(networks: Networks, search: Callable[[Networks], int], on_gpu: bool) -> list[Step]:
+    """Each survey network on what `search` gives it: its first chunk or, on a GPU, many joined into one batch."""
+    searched, steps = search(recording := Recording(networks)), []
+    chunks = {name: batches if on_gpu else batches[:1] for name, batches in recording.inputs.items()}
+    count = min(sum(map(len, chunks["continuum"])), searched)
+    for name in chunks.keys() - {"forest"}:
+        inputs = np.concatenate(chunks[name], axis=2 if name == "lines" else 0)
+        steps.append(_step(runtime.compile_graph(networks.stored[name].build()), inputs, count))
+    return steps
 
 
 def _step(graph: Callable[[Any], Any], inputs: np.ndarray, count: int) -> Step:

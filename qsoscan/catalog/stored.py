@@ -1,0 +1,117 @@
+"""Reading a catalog of any size, a piece at a time."""
+
+import json
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+from typing import Any, Self
+
+import h5py
+import numpy as np
+
+from qsoscan.catalog.keys import from_zero
+from qsoscan.catalog.schema import FORMAT_VERSION, SCHEMAS, Tables
+from qsoscan.catalog.shards import Sizes
+from qsoscan.errors import SetupError
+
+CHUNK_BYTES = 32_000_000
+BLOCK_SPECTRA = 20_000
+
+
+class StoredCatalog:
+    """An open file from `run` or `inject`."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        try:
+            self._file = h5py.File(path, "r", locking=False)
+            self.summary: dict[str, Any] = json.loads(self._file.attrs["summary"])
+            version = self._file.attrs["format_version"]
+        except FileNotFoundError:
+            raise SetupError(f"{path} does not exist") from None
+        except (OSError, KeyError, ValueError, TypeError) as cause:
+            raise SetupError(f"{path} is not a qsoscan catalog: {cause}") from cause
+        if version > FORMAT_VERSION:
+            raise SetupError(f"{path} was made by a later release of qsoscan")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *failure: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._file.close()
+
+    def __contains__(self, table: str) -> bool:
+        return SCHEMAS[table].group + table in self._file
+
+    def text(self, attribute: str) -> str:
+        return str(self._file.attrs.get(attribute, ""))
+
+    def json(self, attribute: str) -> Any:
+        return json.loads(self._file.attrs.get(attribute, "null"))
+
+    def dataset(self, table: str) -> h5py.Dataset:
+        if table not in self:
+            maker = "inject" if "injections" in self else "run"
+            raise SetupError(f"{self.path} has no `{table}` table: it is the output of `qsoscan {maker}`")
+        return self._file[SCHEMAS[table].group + table]
+
+    def chunks(self, table: str) -> Iterator[np.ndarray]:
+        """All the rows, in at least one chunk."""
+        dataset = self.dataset(table)
+        step = CHUNK_BYTES // dataset.dtype.itemsize
+        return (dataset[first : first + step] for first in range(0, max(dataset.size, 1), step))
+
+    def columns(self, table: str, *names: str) -> np.ndarray:
+        dataset = self.dataset(table)
+        picked, first = np.empty(dataset.size, [(name, dataset.dtype[name]) for name in names]), 0
+        for rows in self.chunks(table):
+            picked[first : first + rows.size] = rows[list(names)]
+            first += rows.size
+        return picked
+
+    def rows_of(self, table: str, first: int, stop: int) -> np.ndarray:
+        """The rows of a run of spectra."""
+        dataset = self.dataset(table)
+        if table == "spectra":
+            return dataset[first:stop]
+        low, high = (bisect_left(range(dataset.size), key, key=lambda row: dataset[row][0]) for key in (first, stop))
+        return dataset[low:high]
+
+    def blocks(self, tables: Iterable[str]) -> list["Block"]:
+        """The catalog as parts that can be merged again."""
+        files = self.dataset("files")[:]
+        starts = np.append(0, np.cumsum(files["n_spectra"]))
+        cuts = [*np.flatnonzero(np.diff(starts[:-1] // BLOCK_SPECTRA, prepend=-1)).tolist(), files.size]
+        return [
+            Block(self, tuple(tables), range(first, stop), range(starts[first], starts[stop]))
+            for first, stop in pairwise(cuts)
+        ]
+
+
+@dataclass(frozen=True)
+class Block:
+    catalog: StoredCatalog
+    names: tuple[str, ...]
+    files: range
+    spectra: range
+
+    def contents(self) -> tuple[np.ndarray, int]:
+        """As for a shard. The catalog's summary has the count of quasars, so the first block stands for all."""
+        return self._files(), 0 if self.files.start else self.catalog.summary["spectra"].get("ok", 0)
+
+    def sizes(self) -> Sizes:
+        return {name: (rows.size, rows.dtype) for name, rows in self.tables().items()}
+
+    def tables(self) -> Tables:
+        span = self.spectra.start, self.spectra.stop
+        return from_zero(
+            {name: self._files() if name == "files" else self.catalog.rows_of(name, *span) for name in self.names}
+        )
+
+    def _files(self) -> np.ndarray:
+        return self.catalog.dataset("files")[self.files.start : self.files.stop]

@@ -1,0 +1,13 @@
+"""The signals by which a scheduler asks a job to stop. Nothing slow is imported here, so they are caught early."""
+
+import signal
+import threading
+
+STOP_SIGNALS = {signal.SIGTERM, signal.SIGUSR1}
+stop_requested = threading.Event()
+
+
+def catch_stop_signals() -> None:
+    for number in STOP_SIGNALS:
+        signal.signal(number, lambda *_: stop_requested.set())
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)

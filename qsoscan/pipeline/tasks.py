@@ -1,0 +1,46 @@
+"""What a job does with each chunk of spectra."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from qsoscan.catalog.schema import CATALOG_TABLES, Tables
+from qsoscan.catalog.stored import StoredCatalog
+from qsoscan.pipeline.networks import Networks
+from qsoscan.pipeline.scan import prepare, scan
+from qsoscan.pipeline.stopwatch import Stopwatch
+from qsoscan.spectra import Spectra
+
+
+class Task(Protocol):
+    @property
+    def tables(self) -> tuple[str, ...]:
+        """`files`, `spectra`, a table that marks the kind of output, and any others."""
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        """The task's own options: work is reused only while they stay the same."""
+
+    def __call__(self, networks: Networks, chunk: Sequence[Spectra], timed: Stopwatch) -> Tables:
+        """Each spectrum's rows may not depend on the others in the chunk."""
+
+    def conclude(self, merged: StoredCatalog) -> Tables:
+        """Further tables, made from the rows of all the spectra."""
+
+
+@dataclass(frozen=True)
+class Search:
+    refine: bool = True
+    tables = CATALOG_TABLES
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        return {}
+
+    def __call__(self, networks: Networks, chunk: Sequence[Spectra], timed: Stopwatch) -> Tables:
+        with timed("resample"):
+            prepared = prepare(chunk)
+        return scan(networks, prepared, refine=self.refine, timed=timed)
+
+    def conclude(self, merged: StoredCatalog) -> Tables:
+        return {}

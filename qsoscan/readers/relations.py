@@ -1,0 +1,102 @@
+"""Which files are read together, and which repeat what another input holds."""
+
+import os
+import re
+from collections import defaultdict
+
+from qsoscan.readers import weave_pairs
+from qsoscan.readers.echelle import is_lone_image, paired_names
+from qsoscan.readers.redrock import KINDS
+from qsoscan.readers.source import InputFile
+
+# The steps on the way to an spPlate, and the fits made from it, lie in the same directories.
+_SDSS_BY_PRODUCT = re.compile(
+    r"(?:sp(?:C?Frame|Flux|Arc|Flat|Z(?:all|line)|XCSAO|Diag|fibermap)|photo(?:Pl|Pos|Match))"
+)
+_PLATE = re.compile(r"sp(?:Plate|Field)-(.*?)(?:\.gz)?")
+
+
+class Directory:
+    """The inputs in one directory, by name, and whatever else is there."""
+
+    def __init__(self, path: str, inputs: dict[str, InputFile]) -> None:
+        self.path, self.inputs = path, inputs
+        try:
+            entries = sorted(os.scandir(path or "."), key=lambda entry: entry.name)
+        except OSError:
+            entries = []
+        self.names = {entry.name for entry in entries}
+        self.subdirectories = [entry.name for entry in entries if entry.is_dir()]
+        self.has_redrock = any(name.startswith(("redrock-", "zbest-")) for name in self.names)
+
+    def find(self, *names: str) -> list[str]:
+        """Paths of those that are here, gzipped or not."""
+        found = (next((one for one in (name, f"{name}.gz") if one in self.names), None) for name in names)
+        return [os.path.join(self.path, name) for name in found if name]
+
+    def input_named(self, name: str) -> str | None:
+        return next((one for one in (name, f"{name}.gz") if one in self.inputs), None)
+
+
+def relate(files: list[InputFile]) -> list[InputFile]:
+    """`files` with their companions, and with the reason why any is passed over."""
+    by_directory = defaultdict[str, dict[str, InputFile]](dict)
+    for file in files:
+        head, slash, name = file.path.rpartition("/")
+        by_directory[head or slash][name] = file
+    related: dict[str, InputFile] = {}
+    exposures, partners = [], dict[str, weave_pairs.Exposure]()
+    for path, inputs in by_directory.items():
+        directory = Directory(path, inputs)
+        for name, file in inputs.items():
+            if (relation := _by_name(directory, name, file)) is not file:
+                related[file.path] = relation
+        if any(map(weave_pairs.may_be_weave, inputs)):
+            names = sorted(filter(weave_pairs.may_be_weave, directory.names))
+            here = weave_pairs.describe_exposures(os.path.join(path, name) for name in names)
+            partners |= weave_pairs.pair_arms(here)
+            exposures += [(one, inputs[name]) for one in here if (name := os.path.basename(one.path)) in inputs]
+    stacks, listed = weave_pairs.deeper_stacks([one for one, _ in exposures]), {one.path for one, _ in exposures}
+    for one, file in exposures:
+        partner = partners.get(one.path)
+        if one.path in stacks:
+            related[file.path] = file._replace(passed_over=f"its light is in the deeper stack {stacks[one.path]}")
+        elif partner and one.camera == "RED" and partner.path in listed:
+            related[file.path] = file._replace(passed_over=f"it is read with its blue arm, {partner.path}")
+        elif partner:
+            related[file.path] = _with_companions(file, [partner.path])
+    return [related.get(file.path, file) for file in files]
+
+
+def _by_name(directory: Directory, name: str, file: InputFile) -> InputFile:
+    if name.endswith(".gz") and name[:-3] in directory.inputs:
+        return file._replace(passed_over="it is a gzipped copy of the file beside it")
+    if name.startswith("spec-") and not directory.has_redrock:
+        return file  # three quarters of a million of them
+    kind, _, suffix = name.removesuffix(".gz").partition("-")
+    if kind == "spectra" and (coadd := directory.input_named(f"coadd-{suffix}")):
+        return file._replace(passed_over=f"it holds the single exposures of {coadd}")
+    if _SDSS_BY_PRODUCT.match(name) and not file.named_by_user:
+        return file._replace(passed_over="a by-product of the SDSS pipeline")
+    if plate := _PLATE.fullmatch(name):
+        best = f"spZbest-{plate[1]}"
+        below = (
+            os.path.join(directory.path, folder, best + end)
+            for folder in directory.subdirectories
+            for end in ("", ".gz")
+        )
+        return _with_companions(file, directory.find(best) or list(filter(os.path.exists, below)))
+    if pair := paired_names(name):
+        if not name.startswith(pair[1]):
+            return _with_companions(file, directory.find(pair[1]))
+        if (flux := directory.input_named(pair[0])) and is_lone_image(file.path):
+            return file._replace(passed_over=f"it holds the errors of {flux}")
+    if directory.has_redrock and kind not in KINDS:
+        return _with_companions(file, directory.find(*(f"{other}-{suffix}" for other in KINDS)))
+    return file
+
+
+def _with_companions(file: InputFile, paths: list[str]) -> InputFile:
+    group = [file, *map(InputFile.at, paths)]
+    size_bytes, mtime_ns = sum(one.size_bytes for one in group), max(one.mtime_ns for one in group)
+    return file._replace(size_bytes=size_bytes, mtime_ns=mtime_ns, companions=tuple(paths))

@@ -1,0 +1,105 @@
+"""Planning, binding, memory and compile caches."""
+
+import os
+import subprocess
+import sys
+import textwrap
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from conftest import assert_same_tables
+from hypothesis import given
+from hypothesis import strategies as st
+
+from qsoscan.cluster.plan import MAX_UNITS, Unit, cost_bytes, plan_units
+from qsoscan.cluster.work import scan_units
+from qsoscan.errors import JobFailure, SetupError
+from qsoscan.networks import runtime
+from qsoscan.pipeline.feed import ReadOptions
+from qsoscan.pipeline.networks import Networks
+from qsoscan.pipeline.tasks import Search
+from qsoscan.readers.inputs import list_inputs
+from qsoscan.readers.source import InputFile
+
+
+@given(st.lists(st.integers(0, 500_000_000), min_size=1, max_size=60), st.integers(1, 9))
+def test_units_hold_every_file_once_and_the_costliest_go_first(sizes, ranks):
+    files = [InputFile(str(number), size, 0, True) for number, size in enumerate(sizes)]
+    units = plan_units(files, ranks)
+    assert [file for unit in sorted(units) for file in unit.files] == files
+    assert (np.diff([cost_bytes(unit.files) for unit in units]) <= 0).all()
+
+
+@pytest.mark.parametrize("size", [200_000, 200_000_000])
+def test_shards_number_in_the_thousands_at_most(size):
+    assert 100 < len(plan_units([InputFile("", size, 0, True)] * 100_000, 1000)) <= MAX_UNITS
+
+
+@pytest.mark.parametrize(
+    ("visible", "expected"),
+    [("2", ["2"] * 3), ("0,1", ["0", "1", "0"]), ("GPU-a,GPU-b,GPU-c", ["GPU-a", "GPU-b", "GPU-c"]), ("", [None] * 3)],
+)
+def test_each_rank_keeps_one_of_the_launchers_gpus(monkeypatch, visible, expected):
+    for rank, gpu in enumerate(expected):
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+        assert runtime.keep_one_gpu(rank) == gpu and os.environ["CUDA_VISIBLE_DEVICES"] == (gpu or "")
+
+
+def test_ranks_take_turns_among_the_gpus_that_no_launcher_named():
+    assert [runtime.choose_gpu(2, rank, "auto") for rank in range(4)] == [0, 1, 0, 1]
+    assert [runtime.choose_gpu(*case) for case in ((1, 3, "gpu"), (2, 0, "cpu"), (0, 0, "auto"))] == [0, None, None]
+    with pytest.raises(SetupError, match="sees no GPU"):
+        runtime.choose_gpu(0, 0, "gpu")
+
+
+def test_running_out_of_gpu_memory_halves_the_batch(archive, networks, monkeypatch, caplog):
+    def scan(room):
+        def small_device(model, xla):
+            def graph(tensor):
+                if tensor.shape[0] > room:
+                    raise tf.errors.ResourceExhaustedError(None, None, "OOM")
+                return infer("continuum")(tensor.numpy())
+
+            return graph
+
+        with monkeypatch.context() as patch:
+            patch.setattr(runtime, "compile_graph", small_device)
+            limited, infer = Networks(networks.stored), networks.infer
+            cramped = runtime.compile_inference(None)
+        limited.infer = lambda name: cramped if name == "continuum" else infer(name)
+        return next(scan_units(Search(), limited, ReadOptions(), [Unit(0, list_inputs([str(archive)]))]))[1]
+
+    assert_same_tables(scan(32), scan(1000))
+    with pytest.raises(JobFailure, match="no room for even one"):
+        scan(0)
+
+
+@pytest.fixture
+def compiling(tmp_path):
+    """Starts a process that prints a compiled function's value, and whether it had to compile it."""
+    (tmp_path / "constants.py").write_text("SCALE = 2\n")
+    script = """
+        from constants import SCALE
+        from qsoscan.jit import compiled
+        @compiled
+        def scaled(value):
+            return SCALE * value
+        print(scaled(3), len(scaled.stats.cache_misses))
+    """
+    (tmp_path / "script.py").write_text(textwrap.dedent(script))
+    return lambda **variables: subprocess.Popen(
+        [sys.executable, "-B", "script.py"], cwd=tmp_path, env=os.environ | variables, stdout=subprocess.PIPE, text=True
+    )
+
+
+def test_one_of_many_ranks_compiles_and_none_gets_stale_code(compiling, tmp_path):
+    assert sorted(rank.communicate()[0] for rank in [compiling() for _ in range(3)]) == ["6 0\n", "6 0\n", "6 1\n"]
+    (tmp_path / "constants.py").write_text("SCALE = 5\n")
+    assert compiling().communicate()[0] == "15 1\n"
+
+
+def test_an_install_and_home_that_cannot_be_written_still_get_a_cache(compiling, tmp_path):
+    (tmp_path / "__pycache__").touch()  # a file in the way stops even root
+    blocked = {"HOME": "/dev/null", "XDG_CACHE_HOME": "/dev/null", "NUMBA_CACHE_DIR": "", "TMPDIR": str(tmp_path)}
+    assert [compiling(**blocked).communicate()[0] for _ in range(2)] == ["6 1\n", "6 0\n"]

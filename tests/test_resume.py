@@ -1,0 +1,186 @@
+"""Runs that are stopped, killed, changed and started again."""
+
+import json
+import os
+import random
+import resource
+import shutil
+import signal
+import subprocess
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import h5py
+import pytest
+from conftest import assert_same_tables, qsoscan, read_tables, shards_of, start, wait_until
+
+from qsoscan.cluster.run import search
+from qsoscan.cluster.settings import Settings
+from qsoscan.cluster.workspace import Workspace
+from qsoscan.errors import SetupError, Stopped
+from qsoscan.networks.store import SHIPPED
+
+
+def searched_by_attempt(catalog):
+    totals = {}
+    with h5py.File(catalog) as file:
+        for usage in json.loads(file.attrs["ranks"]):
+            totals[usage["attempt"]] = totals.get(usage["attempt"], 0) + usage["searched"]
+    return list(totals.values())
+
+
+def kill_tree(pid):
+    children = []
+    with suppress(OSError):
+        os.kill(pid, signal.SIGSTOP)
+        children = [
+            int(one) for task in Path(f"/proc/{pid}/task").iterdir() for one in (task / "children").read_text().split()
+        ]
+    for child in children:
+        kill_tree(child)
+    with suppress(ProcessLookupError):
+        os.kill(pid, signal.SIGKILL)
+
+
+def test_twenty_kills_on_varying_ranks_end_in_the_same_catalog(long_archive, long_catalog, tmp_path):
+    rng, output = random.Random(1), tmp_path / "c.h5"
+    moments = [*rng.sample(["start"] * 8 + ["work"] * 7, 15), *["merge"] * 5]
+    for moment in moments:
+        before, ranks = len(shards_of(output)), rng.choice([None, 2, 3])
+        job = start("run", long_archive, "-o", output, "--jobs", 1 if ranks else rng.choice([1, 2]), ranks=ranks)
+        if moment == "start":
+            time.sleep(rng.uniform(0.2, 2))
+        elif moment == "work":
+            wait_until(lambda: len(shards_of(output)) > before, job)  # noqa: B023
+            time.sleep(rng.uniform(0, 0.03))
+        else:
+            stale = set(tmp_path.glob(".*/merged-*"))
+            wait_until(lambda: set(tmp_path.glob(".*/merged-*")) - stale, job)  # noqa: B023
+            time.sleep(rng.uniform(0, 0.02))
+        kill_tree(job.pid)
+        job.communicate()
+        if output.exists():  # the kill came too late, so it must be whole
+            assert_same_tables(read_tables(output), long_catalog)
+    assert qsoscan("run", long_archive, "-o", output, ranks=2).returncode == 0
+    assert_same_tables(read_tables(output), long_catalog)
+    assert os.listdir(tmp_path) == ["c.h5"]
+
+
+def test_signals_stop_a_run_and_nothing_is_done_twice(long_archive, long_catalog, tmp_path):
+    output = tmp_path / "c.h5"
+    for number, ranks, jobs in ((signal.SIGTERM, None, 2), (signal.SIGUSR1, 2, 1)):
+        before = len(shards_of(output))
+        job = start("run", long_archive, "-o", output, "--jobs", jobs, "--overwrite", ranks=ranks)
+        wait_until(lambda: len(shards_of(output)) > before, job)  # noqa: B023
+        os.killpg(job.pid, number)
+        assert "run the same command again" in job.communicate()[1] and job.returncode == 75
+    assert not output.exists()
+    assert f" of {long_catalog['files'].size} files" in qsoscan("info", output).stdout
+    shards_of(output)[0].write_bytes(b"")  # as a lost node leaves it
+    assert qsoscan("run", long_archive, "-o", output, "--jobs", 1).returncode == 0
+    assert_same_tables(read_tables(output), long_catalog)
+    searched, total = searched_by_attempt(output), long_catalog["spectra"].size
+    assert len(searched) == 3 and min(searched) > 0 and total < sum(searched) < 1.05 * total
+
+
+def test_a_full_disk_gives_a_clear_error_and_a_resumable_state(long_archive, long_catalog, tmp_path):
+    def limited(size):
+        return lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))
+
+    command = "run", long_archive, "-o", tmp_path / "c.h5", "--jobs", 1
+    for size in (60_000, 2_000_000):  # too little for a shard, and then for the merge
+        result = qsoscan(*command, preexec_fn=limited(size))
+        assert result.returncode == 1 and "cannot write in" in result.stderr and "Traceback" not in result.stderr
+    assert "units of work" not in qsoscan(*command).stderr
+    assert_same_tables(read_tables(tmp_path / "c.h5"), long_catalog)
+
+
+@pytest.fixture
+def run(archive_copy, tmp_path):
+    return lambda **options: search(Settings(inputs=(str(archive_copy),), output=tmp_path / "c.h5", jobs=1, **options))
+
+
+@pytest.fixture
+def unfinished(run, monkeypatch):
+    """All its work is done, but it was stopped before the merge."""
+
+    def stop(self):
+        raise Stopped
+
+    with monkeypatch.context() as patch, pytest.raises(Stopped):
+        patch.setattr("qsoscan.cluster.run.Run.finish", stop)
+        run()
+
+
+def change_model(archive):
+    directory = Path(shutil.copytree(SHIPPED, archive.parent / "models"))
+    subprocess.run(["sh", "-c", "printf x >> judge-lean.npz"], cwd=directory, check=True)
+    card = json.loads((directory / "judge-lean.json").read_text())
+    card["sha256"] = subprocess.check_output(["sha256sum", directory / "judge-lean.npz"], text=True).split()[0]
+    (directory / "judge-lean.json").write_text(json.dumps(card))
+    return {"models": directory}
+
+
+def add_table(archive):
+    (archive.parent / "z.csv").write_text("plate,mjd,fiberid,z\n1000,60000,2,1.234\n")
+    return {"redshifts": archive.parent / "z.csv"}
+
+
+CHANGES = {
+    "--resolution was not given, and is now 2000": lambda archive: {"resolution": 2000.0},
+    "the hash of the judge model was": change_model,
+    "the hash of the --redshifts table was": add_table,
+    "0002.fits has changed": lambda archive: next(archive.glob("sdss/*0002.fits")).touch(),
+    "coadd-main-dark-00000.fits has changed, or a companion": lambda archive: next(archive.glob("desi/red*")).touch(),
+    "0002.fits is no longer among": lambda archive: next(archive.glob("sdss/*0002.fits")).unlink(),
+    "new.fits was added": lambda archive: os.link(next(archive.glob("sdss/spec*")), archive / "new.fits"),
+}
+
+
+@pytest.mark.parametrize("message", CHANGES)
+@pytest.mark.parametrize("finished", [False, True])
+def test_work_is_not_reused_once_anything_differs(archive_copy, run, unfinished, finished, message):
+    if finished:
+        run()
+    options = CHANGES[message](archive_copy) or {}
+    with pytest.raises(SetupError, match=f"{message}.*--overwrite"):
+        run(**options)
+    assert run(**options, overwrite=True).written
+    assert len(searched_by_attempt(archive_copy.parent / "c.h5")) == 1
+
+
+def test_a_finished_run_does_nothing_even_as_logs_come_and_go(archive_copy, run, unfinished, tmp_path):
+    (archive_copy / "slurm-1.out").write_text("started\n")
+    assert run().written
+    before = (tmp_path / "c.h5").stat()
+    (archive_copy / "slurm-1.out").write_text("started\nfinished\n")
+    (archive_copy / "sdss" / "truth.fits").unlink()
+    outcome = run()
+    assert not outcome.written and outcome.summary["spectra"] == {"ok": 76}
+    assert (tmp_path / "c.h5").stat().st_mtime_ns == before.st_mtime_ns
+    assert sorted(os.listdir(tmp_path)) == ["archive", "c.h5"]
+
+
+def test_failed_files_are_retried_and_only_they(archive_copy, run, tmp_path):
+    run()
+    clean = read_tables((tmp_path / "c.h5").replace(tmp_path / "clean.h5"))
+    spec, redrock = next(archive_copy.glob("sdss/*0003.fits")), next(archive_copy.glob("desi/redrock*"))
+    whole = spec.read_bytes()
+    spec.write_bytes(whole[:9000])
+    redrock.rename(tmp_path / "away")
+    assert run().summary["files"] == {"ok": 5, "skipped": 2, "unreadable": 1, "no_redshifts": 1}
+    assert not run().written
+    spec.write_bytes(whole)
+    assert run().summary["spectra"] == {"ok": 6, "no_redshift": 70}
+    (tmp_path / "away").rename(redrock)
+    assert run().written
+    assert_same_tables(read_tables(tmp_path / "c.h5"), clean)
+    with h5py.File(tmp_path / "c.h5") as file:
+        assert [usage["searched"] for usage in json.loads(file.attrs["ranks"])] == [5, 1, 70]
+
+
+def test_a_second_job_on_one_output_is_refused(run, tmp_path, monkeypatch):
+    monkeypatch.setattr("qsoscan.cluster.workspace.LOCK_PATIENCE_SECONDS", 0)
+    with Workspace(tmp_path / "c.h5").locked(), pytest.raises(SetupError, match="another job is writing"):
+        run(overwrite=True)

@@ -53,7 +53,10 @@ class Spectra:
         return _any_usable(self.flux, self.ivar)
 
     def pixel_lsf_sigma_kms(self) -> np.ndarray:
-        return np.array([np.interp(self.wave, LSF_KNOTS, row) for row in self.lsf_sigma_kms], np.float32)
+        place = np.interp(self.wave, LSF_KNOTS, np.arange(LSF_KNOTS.size))
+        below = np.minimum(place.astype(int), LSF_KNOTS.size - 2)
+        slope = np.diff(self.lsf_sigma_kms).take(below, axis=1)
+        return self.lsf_sigma_kms.take(below, axis=1) + (place - below).astype(np.float32) * slope
 
 
 def join_alike(batches: Sequence[Spectra]) -> list[Spectra]:

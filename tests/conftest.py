@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -9,11 +10,15 @@ import h5py
 import numpy as np
 import pytest
 from astropy.io import fits
+from click.testing import CliRunner
 from hypothesis import settings
 
 from qsoscan.catalog.schema import TABLES
+from qsoscan.cli import main
+from qsoscan.cluster.local import available_cores
 from qsoscan.cluster.plan import Unit
-from qsoscan.cluster.work import scan_units
+from qsoscan.cluster.signals import STOP_SIGNALS
+from qsoscan.cluster.work import bind_once, scan_units
 from qsoscan.mocks.sightlines import Population
 from qsoscan.mocks.writers import write_archive
 from qsoscan.pipeline.feed import Feed, ReadOptions
@@ -28,6 +33,7 @@ settings.load_profile("seeded")
 
 REPOSITORY = Path(__file__).parent.parent
 BIN = Path(sys.executable).parent
+USER_ENVIRONMENT = os.environ | {"PATH": f"{BIN}:{os.environ['PATH']}"}
 
 
 @pytest.fixture(scope="session")
@@ -38,8 +44,9 @@ def real_data():
     return path
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="session", autouse=True)
 def networks():
+    bind_once("auto", "auto", 0, available_cores())  # as a run in this process will: TensorFlow cannot rebind
     return Networks(load_networks(None))
 
 
@@ -50,6 +57,12 @@ def archive(tmp_path_factory):
     write_archive(root / "desi", Population("desi", (1.8, 3.6), 8.0), 70, seed=11)
     write_archive(root / "sdss", Population("sdss", (1.8, 3.6), 12.0), 6, seed=12)
     return root
+
+
+@pytest.fixture(scope="session")
+def archive_catalog(archive, tmp_path_factory):
+    command("run", archive, "-o", (path := tmp_path_factory.mktemp("catalog") / "c.h5"), "--jobs", 1)
+    return path
 
 
 @pytest.fixture
@@ -85,6 +98,17 @@ def command_line(arguments, ranks):
 
 def qsoscan(*arguments, ranks=None, **options):
     return subprocess.run(command_line(arguments, ranks), capture_output=True, text=True, timeout=200, **options)
+
+
+def command(*arguments, status=0):
+    """A command's output. It runs in this process, which saves the start of another."""
+    directory, handlers = os.getcwd(), {number: signal.getsignal(number) for number in STOP_SIGNALS}
+    result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+    os.chdir(directory)
+    for number, handler in handlers.items():
+        signal.signal(number, handler)
+    assert result.exit_code == status, result.output
+    return result.output
 
 
 def start(*arguments, ranks=None):

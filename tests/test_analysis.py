@@ -54,8 +54,9 @@ def test_scores_of_known_counts():
 
 def test_published_tables_may_be_saved_in_any_usual_way(tmp_path):
     (tmp_path / "a.csv").write_text("Ion; Z ;doubt\nC IV;2.1;\n\nmgii; 1.2;\nCIV;3.0;a blend\n")
-    labels = read_published(tmp_path / "a.csv", "", lambda row: (row["ion"], float(row["z"])))
-    assert labels == [("CIV", 2.1), ("MgII", 1.2)]
+    labels = read_published(tmp_path / "a.csv", by_quasar=False)
+    assert (labels.ion.tolist(), labels.z.tolist()) == (["CIV", "MgII", "CIV"], [2.1, 1.2, 3.0])
+    assert labels.is_doubted.tolist() == [False, False, True]
 
 
 def test_affe_counts_only_the_search_range(mocks):
@@ -63,8 +64,9 @@ def test_affe_counts_only_the_search_range(mocks):
     assert affe(mocks, mocks.continuum * np.where(in_forest, 5, 0.98)) == pytest.approx(0.02, rel=1e-3)
 
 
-def test_the_shipped_networks_beat_the_papers_on_unseen_mocks():
-    figures = json.loads(qsoscan("evaluate", "-n", 100, "--seed", 77, "--json").stdout)
+def test_the_shipped_networks_beat_the_papers_on_unseen_mocks(tmp_path):
+    figures = json.loads(qsoscan("evaluate", "-n", 100, "--seed", 77, "--json", "--figure", tmp_path / "a.pdf").stdout)
+    assert (tmp_path / "a.pdf").read_bytes().startswith(b"%PDF")
     assert figures["comparison, strict rule"]["errors over the paper U-Net's"] < 0.55
     assert figures["lines, strict rule"]["lean, fitted continuum"]["f1"] > 0.83
     assert figures["lines, strict rule"]["lean, fitted continuum"]["centre_mae_rest"] < 0.11

@@ -7,6 +7,7 @@ from conftest import REPOSITORY
 LAYERS = [
     {"__main__"},
     {"cli"},
+    {"api"},
     {"training"},
     {"analysis"},
     {"cluster"},

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import h5py
 import pytest
-from conftest import BIN, REPOSITORY, assert_same_tables, read_tables, shards_of, wait_until
+from conftest import REPOSITORY, USER_ENVIRONMENT, assert_same_tables, read_tables, shards_of, wait_until
 
 PROGRAMS = ("slurmctld", "slurmd", "munged", "ip")
 pytestmark = pytest.mark.skipif(
@@ -50,7 +50,7 @@ PartitionName=all Nodes=ALL Default=YES State=UP
 class Cluster:
     def __init__(self, home):
         self.home, self.namespace = home, home.name
-        self.environment = os.environ | {"SLURM_CONF": str(home / "slurm.conf"), "PATH": f"{BIN}:{os.environ['PATH']}"}
+        self.environment = USER_ENVIRONMENT | {"SLURM_CONF": str(home / "slurm.conf")}
 
     def __call__(self, *command, check=True, cwd=None):
         command = ["ip", "netns", "exec", self.namespace, *map(str, command)]

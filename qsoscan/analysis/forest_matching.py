@@ -21,6 +21,7 @@ class Matched:
 
     true: np.ndarray
     found: np.ndarray
+    paired: np.ndarray  # the true one of each pair
     offsets: np.ndarray  # found less true
     errors: np.ndarray  # as quoted, for the same pairs
 
@@ -32,7 +33,7 @@ def match_components(true: np.ndarray, found: np.ndarray, errors: np.ndarray) ->
     apart = np.abs(true[:, None, POSITION] - found[:, POSITION])
     one, other = linear_sum_assignment(np.where(apart < MATCH_KMS, apart, 1e6))
     near = apart[one, other] < MATCH_KMS
-    return Matched(true, found, found[other[near]] - true[one[near]], errors[other[near]])
+    return Matched(true, found, true[one[near]], found[other[near]] - true[one[near]], errors[other[near]])
 
 
 def blended(components: np.ndarray) -> np.ndarray:

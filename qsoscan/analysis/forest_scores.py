@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from qsoscan.analysis.figures.papers import draw_forest_scores
+from qsoscan.analysis.figures.style import Drawing, save
 from qsoscan.analysis.forest_labels import label_forest
 from qsoscan.analysis.forest_matching import (
     Matched,
@@ -28,7 +30,7 @@ from qsoscan.physics.atomic import C_KMS
 from qsoscan.physics.components import POSITION, as_components, position_of
 from qsoscan.pipeline.forest import search
 from qsoscan.pipeline.forest.detections import detect_by_runs, detect_by_votes
-from qsoscan.pipeline.forest.inputs import cut_forest
+from qsoscan.pipeline.forest.inputs import Forest, cut_forest
 from qsoscan.pipeline.networks import Networks
 from qsoscan.pipeline.scan import prepare, scan
 from qsoscan.records import join_fields
@@ -41,9 +43,13 @@ RULES = {"votes": detect_by_votes, "the paper's runs": detect_by_runs}
 ALONE, REFINED, FITTED = "network alone", "refined", "refined, continuum fitted"
 
 
-def score_forest_mocks(networks: Networks, population: ForestPopulation, count: int, seed: int) -> dict[str, Any]:
+def score_forest_mocks(
+    networks: Networks, population: ForestPopulation, count: int, seed: int, draw: Drawing = None
+) -> dict[str, Any]:
     matches, figures = _search_mocks(networks, population, count, seed)
     finders = {name: matches[name, "labels"] for name in (ALONE, REFINED, FITTED)}
+    if draw:
+        save(draw_forest_scores(finders[REFINED]), *draw)
     lists = {"Voigt-fit labels": finders[REFINED].true} | {name: one.found for name, one in finders.items()}
     scores: dict[str, Any] = {"against Voigt-fit labels": {name: _scores(one) for name, one in finders.items()}}
     if (REFINED, "injected") in matches:
@@ -60,11 +66,7 @@ def score_forest_mocks(networks: Networks, population: ForestPopulation, count: 
             for at in THRESHOLDS
         }
     scores["refined, by S/N per pixel"] = {
-        f"{snr:g}": _scores(
-            _search_mocks(networks, replace(population, snr_range=(snr, snr)), count // 4 + 1, seed)[0][
-                REFINED, "labels"
-            ]
-        )
+        f"{snr:g}": _refined_scores(networks, replace(population, snr_range=(snr, snr)), count // 4 + 1, seed)
         for snr in SNRS
     }
     return scores | {"medians": figures}
@@ -72,6 +74,19 @@ def score_forest_mocks(networks: Networks, population: ForestPopulation, count: 
 
 def _scores(matched: Matched) -> dict[str, float]:
     return detection_scores(matched) | parameter_scores(matched)
+
+
+def _refined_scores(networks: Networks, population: ForestPopulation, count: int, seed: int) -> dict[str, float]:
+    matches = []
+    for mock in forest_mocks(population, count, seed):
+        if forest := cut_forest(mock.with_continuum(), 0):
+            found = search.refined_components(networks, forest, 1.0, search.run_network(networks, forest, 1.0))
+            matches.append(match_components(_covered(label_forest(mock), forest), found.components, found.errors))
+    return _scores(join_fields(matches))
+
+
+def _covered(components: np.ndarray, forest: Forest) -> np.ndarray:
+    return components[np.interp(components[:, POSITION], forest.position, forest.weight, 0, 0) > 0]
 
 
 def _search_mocks(
@@ -96,7 +111,7 @@ def _search_mocks(
         labels = label_forest(mock)
         references = {"labels": labels} | ({"injected": mock.components} if mock.is_voigt else {})
         for reference, true in references.items():
-            true = true[np.interp(true[:, POSITION], given.position, given.weight, 0, 0) > 0]
+            true = _covered(true, given)
             for name, one in found.items():
                 matches[name, reference].append(match_components(true, one.components, one.errors))
             for rule, detect in RULES.items() if reference == "labels" else ():
@@ -118,7 +133,11 @@ def _search_mocks(
 
 
 def score_real_forests(
-    networks: Networks, quasars: Iterable[tuple[str, Spectra]], published: Path | None, z_range: tuple[float, float]
+    networks: Networks,
+    quasars: Iterable[tuple[str, Spectra]],
+    published: Path | None,
+    z_range: tuple[float, float],
+    draw: Drawing = None,
 ) -> dict[str, Any]:
     """One spectrum against a published fit, or the second of two against the first, where both have data."""
     spectra = list(quasars)
@@ -133,6 +152,8 @@ def score_real_forests(
         matched = match_components(true, found, found)
         scores["agreement"][finder] = _scores(matched)
     scores["population"] = {"reference": population_scores(matched.true), REFINED: population_scores(matched.found)}
+    if draw:
+        save(draw_forest_scores(matched), *draw)
     distances = (float(tables["spectra"]["latent_distance"][0]) for tables in searched)
     return scores | {"latent distance": dict(zip((name for name, _ in spectra), distances, strict=True))}
 
@@ -148,7 +169,7 @@ def _is_searched(components: np.ndarray, searched: list[Tables], z_range: tuple[
 
 
 def _published_components(path: Path) -> np.ndarray:
-    def parse(row: dict[str, str]) -> list[float] | None:
-        return [float(row[name]) for name in ("z", "log_n", "b")] if row["ion"] == "HI" else None
-
-    return as_components(*np.transpose(read_published(path, "ion, z, log_n and b", parse)))
+    table = read_published(path, "HI", by_quasar=False)
+    if not (scored := (table.ion == "HI") & ~table.is_doubted & np.isfinite(table.z + table.log_n + table.b)).any():
+        raise SetupError(f"{path} lists no H I line with a z, log_n and b")
+    return as_components(table.z[scored], table.log_n[scored], table.b[scored])

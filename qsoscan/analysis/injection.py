@@ -1,10 +1,10 @@
-"""Doublets injected into real spectra, before the continuum fit."""
+"""Bare doublets injected into real spectra, and scored by their significance."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from qsoscan.analysis.inject.imprints import absorb
 from qsoscan.analysis.scores import median, ratio
 from qsoscan.mocks.fields import log_uniform
 from qsoscan.mocks.metals import draw_bare_lines, imprint
@@ -43,13 +43,8 @@ def inject_doublets(
         doublets = draw_bare_lines(rng, np.arange(COPIES), z, ew_rest, transition)
         lines = imprint(doublets, transmission, wave, lsf_sigma_kms)
         true = lines[lines["transition"] == first]
-        # Absorbing the noise with the flux would make the lines too clean.
-        sigma = np.where(good, spectrum.ivar[0], np.inf) ** -0.5
-        flux = spectrum.flux * transmission + sigma * np.sqrt(1 - transmission**2) * rng.normal(size=transmission.shape)
-        copies = replace(
-            spectrum, flux=flux.astype(np.float32), ivar=np.repeat(spectrum.ivar, COPIES, axis=0),
-            lsf_sigma_kms=np.repeat(spectrum.lsf_sigma_kms, COPIES, axis=0), z_qso=np.repeat(spectrum.z_qso, COPIES),
-        )  # fmt: skip
+        copies = spectrum.select([0] * COPIES)
+        absorb(copies.flux, copies.ivar, transmission, rng)
         absorbers = scan(networks, prepare([copies]))["absorbers"]
         absorbers = absorbers[absorbers["ion"] == ion.encode()]
 

@@ -9,6 +9,8 @@ import numpy as np
 from qsoscan.analysis import reference
 from qsoscan.analysis.continuum_scores import affe, on_native_pixels
 from qsoscan.analysis.damped_scores import MIN_RED_SNR, DampedOutcomes
+from qsoscan.analysis.figures.papers import draw_line_scores
+from qsoscan.analysis.figures.style import Drawing, save
 from qsoscan.analysis.matching import Outcome, match_absorbers, match_lines
 from qsoscan.analysis.scores import calibration, median, rates, ratio, score_lines
 from qsoscan.catalog.schema import Flag, Tables
@@ -29,7 +31,7 @@ MIN_BAL_SNR = 3.0
 
 
 def score_mocks(
-    networks: Networks, models: Path | None, population: Population, count: int, seed: int
+    networks: Networks, models: Path | None, population: Population, count: int, seed: int, draw: Drawing = None
 ) -> dict[str, Any]:
     # The paper's networks know only the paper's survey.
     unet, autoencoder = (
@@ -61,6 +63,11 @@ def score_mocks(
     lines_by_rule: dict[str, dict[str, Any]] = {rule: {} for rule in RULES}
     for (rule, finder), parts in outcomes.items():
         lines_by_rule[rule][finder] = score_lines(join_fields(parts))
+    if draw:
+        save(
+            draw_line_scores(lines_by_rule["strict"], {name: np.concatenate(parts) for name, parts in errors.items()}),
+            *draw,
+        )
     return {
         **{f"lines, {rule} rule": scores for rule, scores in lines_by_rule.items()},
         "comparison, strict rule": _compare(lines_by_rule["strict"], cuts),

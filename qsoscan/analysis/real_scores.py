@@ -3,13 +3,12 @@
 import logging
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from qsoscan.analysis.continuum_scores import on_native_pixels
+from qsoscan.analysis.continuum_scores import mirrored, on_native_pixels
 from qsoscan.analysis.damped_scores import DAMPED_LOG_NHI, DAMPED_MATCH_KMS, STRONG_LINE_SNR
 from qsoscan.analysis.injection import DOUBLETS, MATCH_KMS, inject_doublets, score_injections
 from qsoscan.analysis.published import read_published
@@ -21,6 +20,7 @@ from qsoscan.pipeline.feed import Feed, ReadOptions
 from qsoscan.pipeline.networks import Networks
 from qsoscan.pipeline.scan import choose_continuum, prepare, scan
 from qsoscan.readers.inputs import list_inputs
+from qsoscan.readers.keys import file_key
 from qsoscan.spectra import Spectra
 
 log = logging.getLogger(__name__)
@@ -33,7 +33,7 @@ LINES, SYSTEMS = f"lines above S/N {STRONG_LINE_SNR:g}", "CIV + MgII systems"
 def score_real_spectra(
     networks: Networks, quasars: Iterable[tuple[str, Spectra]], published: Path | None, seed: int
 ) -> dict[str, Any]:
-    labels = read_published(published, "file, ion, z, ew_rest and log_nhi", _parse_label) if published else []
+    labels = _read_labels(published) if published else []
     rng = np.random.default_rng(seed)
     counts = {search: Counter[str]() for search in ("real", "mirrored", "decoy")}
     injections, recoveries, damped = [], [], Counter[str]()
@@ -41,14 +41,13 @@ def score_real_spectra(
         prepared = prepare([spectrum])
         continuum = choose_continuum(networks, prepared)
         tables = scan(networks, prepared, continuum)
-        own = [label for label in labels if label["file"] == name]
+        own = [label for label in labels if label["file"] == file_key(name.encode())]
         damped += _count_damped([label["z"] for label in own if label["ion"] == "HI"], tables["dlas"])
         if b"metals" not in tables["coverage"]["search"]:
             continue
         level = on_native_pixels(prepared.gridded, continuum.level)
-        mirrored = scan(networks, prepare([replace(spectrum, flux=2 * level - spectrum.flux)]))
         counts["real"] += _count(tables)
-        counts["mirrored"] += _count(mirrored)
+        counts["mirrored"] += _count(scan(networks, prepare([mirrored(prepared, continuum)])))
         counts["decoy"] += _count(scan(networks, prepared, continuum, decoys=True))
         injections.append(inject_doublets(networks, spectrum, level, rng))
         recoveries += [_recover(label, tables) for label in own if label["ion"] in DOUBLETS]
@@ -94,11 +93,15 @@ def _count_damped(published_z: list[float], dlas: np.ndarray) -> Counter[str]:
     return Counter(dict(zip(DAMPED_COUNTS, counts, strict=True)))
 
 
-def _parse_label(row: dict[str, str]) -> dict[str, Any] | None:
-    if row["ion"] not in DOUBLETS and not (row["ion"] == "HI" and float(row["log_nhi"]) >= DAMPED_LOG_NHI):
-        return None
-    ew_rest = float(row["ew_rest"] or "nan")
-    return {"file": Path(row["file"]).name, "ion": row["ion"], "z": float(row["z"]), "ew": ew_rest}
+def _read_labels(path: Path) -> list[dict[str, Any]]:
+    table = read_published(path)
+    scored = ~table.is_doubted & (
+        np.isin(table.ion, list(DOUBLETS)) | ((table.ion == "HI") & (table.log_n >= DAMPED_LOG_NHI))
+    )
+    if "file" not in table.keys or not scored.any():
+        raise SetupError(f"{path} needs a `file` column, and some C IV, Mg II or damped system")
+    columns = {"file": table.keys["file"], "ion": table.ion, "z": table.z, "ew": table.ew_rest}
+    return [{name: values[row] for name, values in columns.items()} for row in np.flatnonzero(scored)]
 
 
 def _recover(label: dict[str, Any], tables: Tables) -> tuple[bool, bool, float]:

@@ -2,17 +2,17 @@
 
 from collections.abc import Iterable, Sequence
 
-from qsoscan.catalog.schema import FILE_STATUSES, FLAG_MEANINGS, SPECTRUM_STATUSES, TABLES
+from qsoscan.catalog.schema import FILE_STATUSES, FLAG_MEANINGS, INJECTION_TABLES, SPECTRUM_STATUSES, TABLES
 
 
 def as_markdown() -> str:
     sections = [
         _section(
-            f"`{name}`: one row per {schema.row}",
+            f"`{name}`{' (from `inject`)' * (name not in TABLES)}: one row per {schema.row}",
             ("Column", "Unit", "Meaning"),
             ((f"`{column.name}`", column.unit or "", column.description) for column in schema.columns),
         )
-        for name, schema in TABLES.items()
+        for name, schema in (TABLES | INJECTION_TABLES).items()
     ]
     flags = ((str(flag.value), str(flag.name), meaning) for flag, meaning in FLAG_MEANINGS.items())
     sections.append(_section("Flags", ("Value", "Name", "Meaning"), flags))

@@ -52,11 +52,12 @@ SPECTRUM_STATUSES = {
     "z_out_of_range": "The redshift is outside 0.4-6.",
     "no_good_pixels": "Every pixel is masked, has no weight or is not a number.",
     "no_coverage": "Too few good pixels lie in the range of any search.",
+    "not_sampled": "Left out of the random sample of `inject` (in its output only).",
 }
 
 FILE_STATUSES = {
     "ok": "Read.",
-    "skipped": "Holds no spectra of its own: a redrock file, a catalog, a log.",
+    "skipped": "Holds no spectra of its own, or is read with another file; `message` says which.",
     "no_redshifts": "Read, but nothing gives its redshifts. The exit status is 3.",
     "unreadable": "Damaged, missing or of an unknown format; `message` says which. The exit status is 3.",
 }
@@ -131,11 +132,11 @@ TABLES = {
     )),
     "spectra": Schema("input spectrum, searched or not", (
         _SPECTRUM,
-        Column("id", "S", None, "The survey's name for it: TARGETID, PLATE-MJD-FIBERID or the file's name"),
-        Column("targetid", "i8", None, "DESI's TARGETID; for SDSS, PLATE * 10^9 + MJD * 10^4 + FIBERID"),
+        Column("id", "S", None, "The survey's name for it (see the formats), or else the file's"),
+        Column("targetid", "i8", None, "The survey's number for it; for SDSS, PLATE * 10^9 + MJD * 10^4 + FIBERID"),
         _FILE,
-        Column("row", "i8", None, "Its row in the file, from 0"),
-        Column("survey", "S", None, "`DESI`, `SDSS` or `table`"),
+        Column("row", "i8", None, "Its row in the file, from 0; among DESI exposures, its place among the targets"),
+        Column("survey", "S", None, "`DESI`, `SDSS`, `WEAVE`, `4MOST`, `LAMOST`, `ESO`, `UVES`, `echelle` or `table`"),
         Column("ra", "f8", "deg", "Right ascension"),
         Column("dec", "f8", "deg", "Declination"),
         Column("z_qso", "f8", None, "Redshift of the quasar"),
@@ -220,11 +221,70 @@ DETAILS = {
     "stamps": Schema("input file", (
         Column("size", "i8", "byte", "Of the file and its companions, when the run began"),
         Column("mtime_ns", "i8", "ns", "The latest time at which any of them was modified"),
+        Column("resolving_power", "f8", None, "What the user said of it, if anything"),
+        Column("air", "i1", None, "Likewise, as 1 or 0"),
+        Column("normalised", "i1", None, "Likewise"),
+    ), "details/"),
+    "continua": Schema("searched spectrum", (
+        _SPECTRUM,
+        Column("log_start", "f4", None, "ln of the continuum in the first cell of the networks' grid"),
+        Column("codes", "(576,)u1", None, "Four bits for each cell"),
+    ), "details/"),
+    "forest_continua": Schema("knot of an echelle forest's continuum", (
+        _SPECTRUM,
+        Column("wave", "f8", ANGSTROM, "Its place"),
+        Column("level", "f4", None, "The continuum there"),
     ), "details/"),
 }  # fmt: skip
 
-SCHEMAS = TABLES | DETAILS
-CATALOG_TABLES = (*TABLES,)
+_ABSORBER = Column("absorber", "S6", None, "Such as `CIV`, `DLA` or `forest`")
+_STRENGTH = "Rest equivalent width of the first transition in Angstrom or, for hydrogen, log N"
+_SNR_BIN = Column("snr_min", "f4", None, "Bin of the spectrum's `snr`"), Column("snr_max", "f4", None, "Its end")
+# What `inject` writes, beside `files` and `spectra`.
+INJECTION_TABLES = {
+    "injections": Schema("injected absorber", (
+        _SPECTRUM,
+        _ABSORBER,
+        Column("z", "f8", None, "True redshift"),
+        Column("strength", "f4", None, _STRENGTH),
+        Column("path", "f4", None, "The redshift path that it stands for"),
+        Column("confused", "?", None, "Such an absorber was found there before; it then counts for nothing"),
+        Column("found_z", "f8", None, "Of its detection; NaN if it was missed"),
+        Column("found_strength", "f4", None, "Likewise"),
+        Column("found_probability", "f4", None, "Likewise"),
+    )),
+    "nulls": Schema("doublet found in a null test", (
+        _SPECTRUM,
+        Column("test", "S8", None, "`mirrored`, `decoy` or, for comparison, `real`"),
+        _ABSORBER,
+        Column("z", "f8", None, "Redshift"),
+        Column("strength", "f4", ANGSTROM, "Rest equivalent width of the first transition"),
+        Column("probability", "f4", None, "As in `absorbers`"),
+    )),
+    "completeness": Schema("bin that had an injection", (
+        _ABSORBER,
+        Column("strength_min", "f4", None, "Bin of true strength"),
+        Column("strength_max", "f4", None, "Its end"),
+        Column("z_min", "f4", None, "Bin of redshift"),
+        Column("z_max", "f4", None, "Its end"),
+        *_SNR_BIN,
+        Column("injected", "i8", None, "Number injected"),
+        Column("recovered", "i8", None, "Number found, at any measured strength"),
+        Column("completeness", "f4", None, "Their ratio"),
+    )),
+    "false_rates": Schema("doublet, null test and bin of S/N", (
+        _ABSORBER,
+        Column("test", "S8", None, "`mirrored` or `decoy`"),
+        *_SNR_BIN,
+        Column("spectra", "i8", None, "Number tested"),
+        Column("real", "i8", None, "Doublets in the real search of them"),
+        Column("false", "i8", None, "Doublets in the test"),
+        Column("false_rate", "f4", None, "`false` over `real`"),
+    )),
+}  # fmt: skip
+
+SCHEMAS = TABLES | DETAILS | INJECTION_TABLES
+CATALOG_TABLES = (*TABLES, "continua", "forest_continua")
 Tables = dict[str, np.ndarray]
 
 

@@ -2,7 +2,7 @@
 
 import json
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
@@ -12,7 +12,7 @@ import h5py
 import numpy as np
 
 from qsoscan.catalog.keys import from_zero
-from qsoscan.catalog.schema import FORMAT_VERSION, SCHEMAS, Tables
+from qsoscan.catalog.schema import FORMAT_VERSION, SCHEMAS, TABLES, Tables
 from qsoscan.catalog.shards import Sizes
 from qsoscan.errors import SetupError
 
@@ -66,13 +66,29 @@ class StoredCatalog:
         step = CHUNK_BYTES // dataset.dtype.itemsize
         return (dataset[first : first + step] for first in range(0, max(dataset.size, 1), step))
 
-    def columns(self, table: str, *names: str) -> np.ndarray:
+    def table_names(self) -> list[str]:
+        return [name for name, schema in SCHEMAS.items() if name in self and not schema.group]
+
+    def columns(self, table: str, *names: str, where: Callable[[np.ndarray], np.ndarray] | None = None) -> np.ndarray:
         dataset = self.dataset(table)
-        picked, first = np.empty(dataset.size, [(name, dataset.dtype[name]) for name in names]), 0
+        picked, filled = np.empty(dataset.size, [(name, dataset.dtype[name]) for name in names]), 0
         for rows in self.chunks(table):
-            picked[first : first + rows.size] = rows[list(names)]
-            first += rows.size
-        return picked
+            rows = rows.compress(where(rows)) if where else rows
+            picked[filled : filled + rows.size] = rows[list(names)]
+            filled += rows.size
+        return picked[:filled]
+
+    def tables_of(self, spectrum: int) -> Tables:
+        return {name: self.rows_of(name, spectrum, spectrum + 1) for name in TABLES if name != "files"}
+
+    def spectrum_of_system(self, system: int) -> int:
+        # Systems are numbered in the order of their first rows, so each spectrum's are above all earlier ones.
+        absorbers = self.dataset("absorbers")
+        near = bisect_left(range(absorbers.size), system, key=lambda row: absorbers[row]["system"])
+        for row in absorbers[max(near - 1, 0) : near + 1]:
+            if system in self.rows_of("absorbers", row["spectrum"], row["spectrum"] + 1)["system"]:
+                return int(row["spectrum"])
+        raise SetupError(f"{self.path} has no system {system}")
 
     def rows_of(self, table: str, first: int, stop: int) -> np.ndarray:
         """The rows of a run of spectra."""

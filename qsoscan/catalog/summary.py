@@ -8,6 +8,10 @@ import numpy as np
 from qsoscan.catalog.schema import FAILED_FILE_STATUSES, Tables
 
 MAX_LISTED = 10
+LABELS = {
+    "lines": "lines", "absorbers": "absorbers", "dlas": "DLAs", "forest": "forest", "bals": "troughs",
+    "injections": "injected",
+}  # fmt: skip
 
 
 class Summary:
@@ -46,14 +50,13 @@ def describe(summary: dict[str, Any]) -> str:
         ranked = sorted(counts.items(), key=lambda item: -item[1])
         return ", ".join(f"{count:,} {name}" for name, count in ranked) or "none"
 
+    rows = summary["rows"]
+    found = {"files": tally(summary["files"]), "spectra": tally(summary["spectra"])}
+    for table, label in LABELS.items():
+        if table in rows:
+            found[label] = tally(summary["ions"]) if table == "absorbers" else f"{rows[table]:,}"
     lines = [
-        f"files      {tally(summary['files'])}",
-        f"spectra    {tally(summary['spectra'])}",
-        f"lines      {summary['rows']['lines']:,}",
-        f"absorbers  {tally(summary['ions'])}",
-        f"DLAs       {summary['rows']['dlas']:,}",
-        f"forest     {summary['rows']['forest']:,}",
-        f"troughs    {summary['rows']['bals']:,}",
+        *(f"{label:<11}{text}" for label, text in found.items()),
         *(f"note       {assumption}" for assumption in summary["assumptions"]),
         *(f"failed     {failure}" for failure in summary["failures"]),
     ]

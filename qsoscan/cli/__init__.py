@@ -7,13 +7,19 @@ from typing import Any
 import click
 
 from qsoscan import __version__
-from qsoscan.cli import bench, demo, evaluate, info, mock, run, train, tune
+from qsoscan.cli import bench, demo, evaluate, export, info, inject, match, mock, plot, report, run, stats, train, tune
 from qsoscan.errors import CommandError, Stopped
 
-COMMANDS = [run.run, demo.demo, info.info, mock.mock, train.train, tune.tune, evaluate.evaluate, bench.bench]
+COMMANDS = [
+    run.run, demo.demo, info.info, plot.plot, report.report, export.export, match.match, inject.inject, stats.stats,
+    mock.mock, train.train, tune.tune, evaluate.evaluate, bench.bench,
+]  # fmt: skip
 
 
 class Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)  # in the order of use
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)

@@ -28,6 +28,8 @@ from qsoscan.cli import options
     help="Also fit continua drawn from qso_pca_1200_3100.fits and suzuki2005_tab3.txt in this directory.",
 )  # fmt: skip
 @click.option("--limit", is_flag=True, help="Also give the AFFE that noise alone allows a linear fit.")
+@click.option("--figure", type=options.NEW_FILE, help="Also draw the paper's main figures in this .png or .pdf.")
+@options.overwrite
 @options.precision
 @options.models
 @options.as_json

@@ -2,9 +2,11 @@ from pathlib import Path
 
 import click
 
+from qsoscan.cli import options
+
 
 @click.command()
-@click.argument("catalog", type=click.Path(dir_okay=False, path_type=Path))
+@click.argument("catalog", type=options.NEW_FILE)
 def info(catalog: Path) -> None:
     """Summarise CATALOG, or the progress of the unfinished run that will write it."""
     from qsoscan.cluster.status import describe_run

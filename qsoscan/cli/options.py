@@ -8,6 +8,8 @@ import click
 EXISTING_DIRECTORY = click.Path(exists=True, file_okay=False, path_type=Path)
 EXISTING_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 NEW_DIRECTORY = click.Path(file_okay=False, path_type=Path)
+NEW_FILE = click.Path(dir_okay=False, path_type=Path)
+ABSORBER_NAMES = ("CIV", "MgII", "SiIV", "NV", "AlIII", "FeII", "DLA", "forest")
 POSITIVE = click.FloatRange(0, min_open=True)
 
 network = click.argument("network", type=click.Choice(["continuum", "lines", "screen", "judge", "dlas", "forest"]))
@@ -36,6 +38,18 @@ skewers = click.option(
 model_directory = click.option(
     "-o", "--output", "directory", type=NEW_DIRECTORY, required=True, help="Model directory."
 )
+catalog = click.argument("catalog", type=EXISTING_FILE)
+jobs = click.option("--jobs", type=click.IntRange(1), help="Local processes.  [default: one per available core]")
+overwrite = click.option("--overwrite", is_flag=True, help="Replace what is there.")
+archive = click.option("--archive", type=EXISTING_DIRECTORY, help="Where the spectra are, if they have moved.")
+absorbers = click.option(
+    "--absorber", "absorbers", type=click.Choice(ABSORBER_NAMES), multiple=True,
+    help="May be repeated.  [default: CIV, MgII, DLA and forest]",
+)  # fmt: skip
+
+
+def injections_of(catalog: Path) -> Path:
+    return catalog.with_suffix(".inject.h5")
 
 
 def _parse_columns(context: click.Context, option: click.Parameter, value: str | None) -> tuple[str, ...]:

@@ -12,13 +12,11 @@ SOME_FILES_FAILED = 3
 
 @click.command()
 @click.argument("inputs", nargs=-1, required=True, metavar="INPUT...")
-@click.option(
-    "-o", "--output", type=click.Path(dir_okay=False, path_type=Path), required=True, help="Catalog to write."
-)
+@click.option("-o", "--output", type=options.NEW_FILE, required=True, help="Catalog to write.")
 @options.redshifts
 @options.reading
 @click.option("--refine/--no-refine", default=True, help="Refine the forest network's components by a Voigt fit.")
-@click.option("--jobs", type=click.IntRange(1), help="Local processes.  [default: one per available core]")
+@options.jobs
 @options.device
 @options.precision
 @options.models

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from qsoscan.catalog.merge import append_tables, merge_parts
-from qsoscan.catalog.schema import DETAILS
 from qsoscan.catalog.shards import DamagedShard
 from qsoscan.catalog.stored import Block, StoredCatalog
 from qsoscan.cluster.changes import make_listing
@@ -18,7 +17,7 @@ from qsoscan.cluster.ledger import FAILED, READ, UNTRIED, Ledger
 from qsoscan.cluster.plan import Unit, cost_bytes, plan_units
 from qsoscan.cluster.progress import Progress
 from qsoscan.cluster.resume import Comparison
-from qsoscan.cluster.settings import Settings, command_line, identity_of, provenance
+from qsoscan.cluster.settings import Settings, command_line, identity_of, make_stamps, provenance
 from qsoscan.cluster.team import Team, form_team
 from qsoscan.cluster.work import Job, cannot_write
 from qsoscan.cluster.workspace import Workspace
@@ -139,11 +138,10 @@ class Run:
         merged = workspace.directory / f"merged-{workspace.state['run']}-{workspace.state['attempt']}.h5"
         try:
             merge_parts(ledger.parts(), merged, provenance(settings, self.networks, workspace.state))
-            stamps = DETAILS["stamps"].rows(listing.size, size=listing["size"], mtime_ns=listing["mtime_ns"])
             with StoredCatalog(merged) as catalog:
                 self._check_not_empty(summary := catalog.summary)
                 conclusions = self.task.conclude(catalog)
-            append_tables(merged, stamps=stamps, **conclusions)
+            append_tables(merged, stamps=make_stamps(listing, self.options), **conclusions)
             flush_to_disk(merged)  # before the shards go
             if settings.output.exists() and not (settings.overwrite or self.blocks):
                 raise SetupError(f"{settings.output} has appeared meanwhile; give --overwrite to replace it")

@@ -10,7 +10,10 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from qsoscan import __version__
+from qsoscan.catalog.schema import DETAILS
 from qsoscan.networks.store import StoredNetwork
 from qsoscan.pipeline.feed import ReadOptions
 from qsoscan.readers.redshifts import RedshiftTable
@@ -61,6 +64,23 @@ def identity_of(settings: Settings, options: ReadOptions, networks: dict[str, St
         "--no-refine": not settings.refine,
         **{f"the hash of the {name} model": one.card["sha256"][:HASH_DIGITS] for name, one in networks.items()},
     }
+
+
+def make_stamps(listing: np.ndarray, options: ReadOptions) -> np.ndarray:
+    """Rows of `stamps`: how to tell that each file has changed, and how to read it again."""
+    table, hints = options.redshifts, [options.hints]
+    if table and table.has_hints():
+        hints = [table.hints_for(name, options.hints) for name in listing["file"].tolist()]
+    said = {
+        name: [missing if (value := getattr(one, name)) is None else value for one in hints]
+        for name, missing in (("resolving_power", np.nan), ("air", -1), ("normalised", -1))
+    }
+    return DETAILS["stamps"].rows(listing.size, size=listing["size"], mtime_ns=listing["mtime_ns"], **said)
+
+
+def stamped_hints(stamp: np.void, columns: tuple[str, ...]) -> Hints:
+    normalised, air = (None if stamp[name] < 0 else bool(stamp[name]) for name in ("normalised", "air"))
+    return Hints(float(stamp["resolving_power"]) if stamp["resolving_power"] > 0 else None, columns, normalised, air)
 
 
 def command_line() -> str:

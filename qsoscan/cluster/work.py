@@ -25,7 +25,7 @@ from qsoscan.pipeline.tasks import Task
 from qsoscan.spectra import Spectra, split_chunk
 
 log = logging.getLogger(__name__)
-_bind_once = cache(runtime.place)
+bind_once = cache(runtime.place)
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ def work(job: Job, seat: Seat, send: Send) -> None:
 
 
 def _work(job: Job, seat: Seat, send: Send) -> None:
-    placement = _bind_once(job.device, job.precision, seat.local_rank, seat.threads)
+    placement = bind_once(job.device, job.precision, seat.local_rank, seat.threads)
     started, total = time.monotonic(), 0
 
     def report(files: int, searched: int) -> None:

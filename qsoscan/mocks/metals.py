@@ -10,6 +10,7 @@ from qsoscan.physics.atomic import C_KMS, ION_OF, IONS, OSCILLATOR, REST_WAVE, T
 MAX_CLOUDS = 14
 STEP_KMS = 4.0
 MIN_EW_REST = 0.03
+MAX_COMPANION_DEX = 0.6
 
 LINE = np.dtype(
     [("row", "i8"), ("system", "i8"), ("transition", "i8"), ("z", "f8"), ("wave", "f8"), ("wave_min", "f8"),
@@ -24,7 +25,7 @@ LOW_IONS = {
     "ZnII": (-2.9, 0.25), "NiII": (-1.6, 0.2), "MnII": (-2.6, 0.25), "CaII": (-2.7, 0.35), "NaI": (-3.3, 0.5),
 }  # fmt: skip
 HIGH_IONS = {"CIV": (0.0, 0.0), "SiIV": (-0.95, 0.4), "NV": (-1.5, 0.4)}
-TYPICAL_B_KMS = {"MgII_2796": 7.5, "CIV_1548": 14.0, "CaII_3934": 7.0, "MgI_2852": 7.5}
+TYPICAL_B_KMS = dict.fromkeys(LOW_IONS, 7.5) | dict.fromkeys(HIGH_IONS, 14.0) | {"CaII": 7.0}
 GALACTIC_IONS = {"CaII": (0.0, 0.0), "NaI": (-0.1, 0.4)}
 
 
@@ -86,6 +87,19 @@ def draw_bare_lines(
     return _draw_phases(rng, systems, np.arange(z.size), ew_rest, transition, {ion: (0.0, 0.0)})
 
 
+def draw_lines_with_companions(rng: np.random.Generator, ew_rest: np.ndarray, transition: str) -> Phases:
+    """Systems at no redshift yet, with the other ions of the same gas in their usual ratios to this one."""
+    ion = transition.partition("_")[0]
+    ions = HIGH_IONS if ion in HIGH_IONS else LOW_IONS
+    # A rare ion is strong where it is unusually abundant, not where all the others are enormous.
+    ratios = {
+        name: (min(mean - ions[ion][0], max(mean, MAX_COMPANION_DEX)), scatter)
+        for name, (mean, scatter) in ions.items()
+    }
+    systems = np.zeros(ew_rest.size, SYSTEM)
+    return _draw_phases(rng, systems, np.arange(ew_rest.size), ew_rest, transition, ratios | {ion: (0.0, 0.0)})
+
+
 def _poisson_rows(rng: np.random.Generator, mean: np.ndarray) -> np.ndarray:
     return np.repeat(np.arange(mean.size), rng.poisson(mean))
 
@@ -142,7 +156,7 @@ def _draw_phases(
     ions: dict[str, tuple[float, float]],
 ) -> Phases:
     """Clouds whose transition `leader` has the given equivalent widths."""
-    transition, b_kms = TRANSITIONS.index(leader), TYPICAL_B_KMS[leader]
+    transition, b_kms = TRANSITIONS.index(leader), TYPICAL_B_KMS[leader.partition("_")[0]]
     count, shape = chosen.size, (chosen.size, MAX_CLOUDS)
     ew_kms = ew_rest / REST_WAVE[transition] * C_KMS
     # Strong lines are saturated, so they grow by adding clouds over a wider range of velocity.

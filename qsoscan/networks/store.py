@@ -20,7 +20,6 @@ FORMAT_VERSION = 2
 # The shapes that were fixed in format 1, whose cards do not name them.
 FORMAT_1_SHAPES: dict[str, dict[str, Any]] = {
     "continuum-lean": {"fold": 4, "last_layers": 2},
-    "lines-lean": {"last_size": 3},
     "dlas-lean": {"dilations": [1, 2, 4, 8, 1]},
 }
 SHIPPED = Path(__file__).parent / "weights"

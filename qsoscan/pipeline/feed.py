@@ -28,7 +28,7 @@ class ReadOptions:
     hints: Hints = field(default_factory=Hints)
 
     def open(self, file: InputFile) -> AbstractContextManager[Source]:
-        return open_source(file, self.redshifts.hints_for(file, self.hints) if self.redshifts else self.hints)
+        return open_source(file, self.redshifts.hints_for(file.name, self.hints) if self.redshifts else self.hints)
 
 
 @dataclass
@@ -75,7 +75,7 @@ class Feed:
                 record.message = "; ".join(source.notes)
                 record.spectra = self._describe(file, source, record)
                 quasars = np.flatnonzero(record.spectra["status"] == b"ok")
-                step = min(max(CHUNK_PIXELS // source.pixels, 1), CHUNK_SPECTRA)
+                step = spectra_per_chunk(source.pixels)
                 for first in range(0, quasars.size, step):
                     rows = quasars[first : first + step]
                     batch = source.read(rows, record.spectra["z_qso"][rows])
@@ -136,6 +136,10 @@ class Feed:
             message=[record.message.encode(errors="backslashreplace") for record in records], n_spectra=counts,
         )  # fmt: skip
         return tables | {"files": files, "spectra": spectra}
+
+
+def spectra_per_chunk(pixels: int) -> int:
+    return min(max(CHUNK_PIXELS // max(pixels, 1), 1), CHUNK_SPECTRA)
 
 
 def holds_spectra(file: InputFile, options: ReadOptions) -> bool:

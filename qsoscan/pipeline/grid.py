@@ -49,9 +49,13 @@ def unshifted_pixel(wave: np.ndarray) -> np.ndarray:
     return np.log(wave / REST_START) * (C_KMS / PIXEL_KMS)
 
 
+def redshift_shift(z_qso: np.ndarray) -> np.ndarray:
+    return np.rint(np.log1p(z_qso) * (C_KMS / PIXEL_KMS)).astype(np.int64)
+
+
 def to_grid(batches: Sequence[Spectra]) -> Gridded:
     z_qso = np.concatenate([batch.z_qso for batch in batches])
-    shift = np.rint(np.log1p(z_qso) * (C_KMS / PIXEL_KMS)).astype(np.int64)
+    shift = redshift_shift(z_qso)
     weight, weighted_flux = np.empty((2, z_qso.size, PIXELS), np.float32)
     lsf_sigma_kms = np.concatenate([batch.lsf_sigma_kms for batch in batches])
     gridded = Gridded(batches, weight, weighted_flux, shift, z_qso, lsf_sigma_kms)

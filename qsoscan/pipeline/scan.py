@@ -17,6 +17,7 @@ from qsoscan.pipeline.grid import Gridded, to_grid
 from qsoscan.pipeline.guesses import DECOY, make_guesses
 from qsoscan.pipeline.measure import measure_features
 from qsoscan.pipeline.networks import Networks
+from qsoscan.pipeline.packing import pack_continua
 from qsoscan.pipeline.rows import make_rows
 from qsoscan.pipeline.spikes import mask_spikes
 from qsoscan.pipeline.stopwatch import Stopwatch
@@ -50,6 +51,7 @@ def scan(
     decoys: bool = False,
     refine: bool = True,
     timed: Stopwatch | None = None,
+    forests: bool = True,
 ) -> Tables:
     """Search the spectra, with the given continuum or else a fitted one. Keys count from zero.
 
@@ -64,9 +66,10 @@ def scan(
         rows = np.flatnonzero(has_forest)
         inputs = damped_inputs(gridded, prepared.cells, continuum.level, rows)
         dlas = find_damped(gridded, prepared.cells, rows, networks.dlas(inputs))
-        level = under_wings(prepared.cells, continuum, *wing_transmission(gridded, dlas))
+        shaded, wings = wing_transmission(gridded, dlas)
+        level = under_wings(prepared.cells, continuum, shaded, wings)
     with timed("forest"):
-        forests = search_forests(networks, gridded, dlas, refine)
+        forest = search_forests(networks, gridded.batch_rows() if forests else [], len(gridded), dlas, refine)
     with timed("normalise"):
         strip = make_strip(gridded, level)
         coverage, searchable = find_coverage(gridded, strip)
@@ -85,14 +88,20 @@ def scan(
         measured = measure_features(gridded, level, strip, outputs, verdicts.features)
         lines, absorbers = make_rows(gridded, contenders, verdicts, measured, continuum.poor)
         link_to_metals(dlas, absorbers)
-        coverage = np.concatenate((coverage, dla_coverage, forests.coverage))
+        coverage = np.concatenate((coverage, dla_coverage, forest.coverage))
         coverage = coverage.take(np.lexsort((coverage["wave_min"], coverage["spectrum"])))
         poor = continuum.poor & searchable
         raise_flag(dlas["flags"], Flag.POOR_CONTINUUM, poor[dlas["spectrum"]])
         raise_flag(dlas["flags"], Flag.TROUGH, np.isin(dlas["spectrum"], bals["spectrum"][bals["bi"] > 0]))
-        spectra = _spectrum_rows(prepared, coverage, poor, bals, outflow_covered, forests.latent_distance)
-    found = dict(lines=lines, absorbers=absorbers, dlas=dlas, forest=forests.components, bals=bals)
-    return empty_tables() | found | dict(spectra=spectra, coverage=coverage)
+        spectra = _spectrum_rows(prepared, coverage, poor, bals, outflow_covered, forest.latent_distance)
+        level[shaded] /= wings
+        continua = pack_continua(level, np.flatnonzero(spectra["status"] == b"ok"))
+    found = dict(lines=lines, absorbers=absorbers, dlas=dlas, forest=forest.components, bals=bals)
+    return (
+        empty_tables()
+        | found
+        | dict(spectra=spectra, coverage=coverage, continua=continua, forest_continua=forest.continua)
+    )
 
 
 def choose_continuum(networks: Networks, prepared: Prepared) -> Continuum:

@@ -28,5 +28,7 @@ def pad_missing_rows(wave: np.ndarray, *columns: np.ndarray) -> list[np.ndarray]
     steps = np.diff(wave)
     usual = np.minimum(np.append(steps[0], steps[:-1]), np.append(steps[1:], steps[-1]))
     gaps = np.flatnonzero(steps > MISSING_ROWS_STEPS * usual)
+    if not gaps.size:
+        return [wave, *columns]
     at, edges = np.repeat(gaps + 1, 2), np.column_stack((wave[gaps] + usual[gaps], wave[gaps + 1] - usual[gaps]))
-    return [np.insert(wave, at, edges.ravel()), *(np.insert(values, at, 0) for values in columns)]
+    return [np.insert(wave, at, edges.ravel()), *(np.insert(values, at, 0, axis=-1) for values in columns)]

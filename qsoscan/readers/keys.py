@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 import numpy as np
 
-from qsoscan.readers.named_columns import NamedColumns
+from qsoscan.readers.named_columns import POSITION_COLUMNS, NamedColumns
 from qsoscan.readers.sdss import KEY_COLUMNS as SDSS_COLUMNS
 from qsoscan.readers.sdss import sdss_key
 
@@ -35,6 +35,13 @@ def read_keys(table: NamedColumns) -> dict[str, np.ndarray]:
         else:
             keys[key] = table.text(key) if key in TEXT_KEYS else table.whole_numbers(key)
     return keys
+
+
+def read_positions(table: NamedColumns) -> tuple[np.ndarray, np.ndarray]:
+    """In degrees; NaN if the table has none."""
+    names = (table.first_of(name for name in POSITION_COLUMNS if ("ra" in name) == is_ra) for is_ra in (True, False))
+    ra, dec = (table.numbers(name, "position in degrees") if name else np.full(table.size, np.nan) for name in names)
+    return ra, dec
 
 
 def file_key(path: bytes) -> bytes:

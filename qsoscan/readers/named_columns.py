@@ -16,6 +16,7 @@ from qsoscan.readers.text import MISSING, open_text
 
 MAX_TITLE_LINES, ROWS_AT_A_TIME = 200, 50_000
 YES, NO = ("1", "1.0", "true", "t", "yes", "y"), ("0", "0.0", "false", "f", "no", "n")
+POSITION_COLUMNS = ("ra", "target_ra", "plug_ra", "raj2000", "dec", "dec.", "target_dec", "plug_dec", "dej2000")
 IsUsable = Callable[[Collection[str]], bool]
 
 

@@ -63,12 +63,14 @@ class RedshiftTable:
                 is_left &= ~listed
         return z, status
 
-    def hints_for(self, file: InputFile, hints: Hints) -> Hints:
+    def has_hints(self) -> bool:
+        return "file" in self._lookups and bool(self._lookups["file"].extras)
+
+    def hints_for(self, path: bytes, hints: Hints) -> Hints:
         """What the table says of a file takes the place of the command's options."""
-        lookup = self._lookups.get("file")
-        if lookup is None or not lookup.extras:
+        if not self.has_hints():
             return hints
-        (row,), (listed,) = lookup.find(np.array([file_key(file.name)]))
+        (row,), (listed,) = (lookup := self._lookups["file"]).find(np.array([file_key(path)]))
         said = {name: values[row].item() for name, values in lookup.extras.items() if listed and values[row] >= 0}
         answers: dict[str, Any] = {name: bool(value) for name, value in said.items() if name != "resolving_power"}
         return replace(hints, resolving_power=said.get("resolving_power", hints.resolving_power), **answers)

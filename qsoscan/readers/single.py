@@ -15,18 +15,18 @@ from qsoscan.readers.source import Hints, Source, checked_wavelengths, classifie
 from qsoscan.spectra import Spectra
 
 MIN_PIXELS = 20
+TYPICAL_SAMPLES = 2000  # enough to find a typical value
 PIXELS_PER_FWHM, MAX_ASSUMED_RESOLVING_POWER = 2.5, 50_000.0
 RESOLVING_POWER_RANGE = (100.0, 1e6)
 MASKING_ERROR_RATIO = 1e5  # over the smaller errors
 MAX_ERROR_MISMATCH = 8.0  # between an unnamed error column and the flux's own scatter
 FLAT_BINS, FLAT_TOLERANCE = 16, 0.03
 Z_KEYWORDS, RESOLUTION_KEYWORDS = ("Z_QSO", "ZQSO", "REDSHIFT", "UP_ZEM"), ("SPEC_RES", "SPECRES")
-NOISE_POWERS = {"error": -2.0, "variance": -1.0, "ivar": 1.0}
 
 
 @dataclass
 class Single:
-    """A spectrum as its file has it. None and NaN are what the file does not say."""
+    """A spectrum as its file has it, or rows of them on one `wave`. None and NaN are what the file does not say."""
 
     wave: np.ndarray
     flux: np.ndarray
@@ -92,13 +92,21 @@ def as_batch(single: Single, hints: Hints) -> tuple[Spectra, tuple[str, ...]]:
         notes.append("its flux is flat at 1, so it was taken as normalised")
     continuum = np.ones(wave.size) if continuum is None and normalised else continuum
     if continuum is not None:
-        _check_continuum(flux, ivar, continuum)
+        _check_continuum(flux, ivar, np.broadcast_to(continuum, flux.shape))
     # Fluxes of order 1e-17 would overflow a float32 weight.
-    unit = float(np.median(ivar[ivar > 0]) ** -0.5) if ivar.any() else 1.0
+    unit = float(np.median(_thinned(ivar[ivar > 0])) ** -0.5) if ivar.any() else 1.0
     with np.errstate(over="ignore"):
-        flux, ivar = (values.astype(np.float32)[None] for values in (flux / unit, ivar * unit**2))
+        flux, ivar = (np.atleast_2d(values.astype(np.float32)) for values in (flux / unit, ivar * unit**2))
     mask_gaps(flux, ivar, 0)
-    batch = Spectra(wave, flux, ivar, lsf_at_knots(resolving_power), np.full(1, np.nan), single.joins, flux_unit=unit)
+    batch = Spectra(
+        wave,
+        flux,
+        ivar,
+        lsf_at_knots(resolving_power, len(flux)),
+        np.full(len(flux), np.nan),
+        single.joins,
+        flux_unit=unit,
+    )
     return batch if continuum is None else batch.divided_by(continuum / unit), tuple(notes)
 
 
@@ -106,21 +114,25 @@ def _pixels(single: Single) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndar
     """Wavelength, flux, inverse variance and continuum, in ascending order and with gaps masked."""
     columns = [single.wave, single.flux, single.noise, *([] if single.continuum is None else [single.continuum])]
     check_pixel_count(single.wave.size)
-    if len(sizes := dict.fromkeys(column.size for column in columns)) > 1:
+    if len(sizes := dict.fromkeys(column.shape[-1] for column in columns)) > 1:
         raise UnreadableFile(f"its wavelengths, fluxes and errors differ in number: {', '.join(map(str, sizes))}")
     order = np.flatnonzero(np.isfinite(single.wave) & (single.wave != 0))
     order = order[::-1] if order.size and single.wave[order[0]] > single.wave[order[-1]] else order
-    wave, flux, noise, *continuum = (column[order].astype(np.float64) for column in columns)
+    wave, flux, noise, *continuum = (column.take(order, -1).astype(np.float64, copy=False) for column in columns)
     with np.errstate(all="ignore"):
-        ivar = noise ** NOISE_POWERS[single.noise_role]
+        ivar = noise if single.noise_role == "ivar" else 1 / (noise * noise if single.noise_role == "error" else noise)
     good = (noise > 0) & (ivar > 0) & np.isfinite(ivar) & np.isfinite(flux)
     if wave.size < MIN_PIXELS:
         raise UnreadableFile(f"it has too few pixels to search: {wave.size}, of which {good.sum()} have a valid error")
     if good.any():
-        good &= ivar > np.quantile(ivar[good], 0.9) / MASKING_ERROR_RATIO**2
+        good &= ivar > np.quantile(_thinned(ivar[good]), 0.9) / MASKING_ERROR_RATIO**2
     wave = checked_wavelengths(in_angstrom(wave, single.unit))
     wave, flux, ivar, *continuum = pad_missing_rows(wave, np.where(good, flux, 0), np.where(good, ivar, 0), *continuum)
     return wave, flux, ivar, continuum[0] if continuum else None
+
+
+def _thinned(values: np.ndarray) -> np.ndarray:
+    return values[:: values.size // TYPICAL_SAMPLES + 1]
 
 
 def check_unnamed_error(flux: np.ndarray, error: np.ndarray, what: str) -> None:

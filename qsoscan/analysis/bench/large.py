@@ -32,7 +32,13 @@ from qsoscan.readers.source import InputFile
 from qsoscan.records import records
 
 DEFAULT_SPECTRA, SPECTRA_PER_PLANNED_FILE, FILES_PER_PLATE, PLANNED_RANKS = 3_000_000, 4, 1000, 256
-COMMANDS = {"info": "info catalog.h5"}
+EXPORTS = ("fits", "csv", "dlacat", "balcat")
+COMMANDS = {
+    "info": "info catalog.h5",
+    **{f"export {kind}": f"export catalog.h5 -o export --overwrite --format {kind}" for kind in EXPORTS},
+    "stats": "stats catalog.h5 -o stats",
+    "report": "report catalog.h5 -o report.html",
+}
 
 
 def time_large_run(settings: BenchSettings) -> dict[str, Any]:

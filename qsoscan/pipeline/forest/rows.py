@@ -4,14 +4,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qsoscan.catalog.schema import TABLES, Flag
+from qsoscan.catalog.schema import DETAILS, TABLES, Flag
 from qsoscan.physics.atomic import C_KMS
 from qsoscan.physics.components import redshift_of, wave_of
 from qsoscan.pipeline.flags import is_associated, raise_flag
 from qsoscan.pipeline.forest import search
+from qsoscan.pipeline.forest.envelope import knot_positions
 from qsoscan.pipeline.forest.inputs import MIN_COVERED_KMS, Forest, cut_forest, is_echelle
-from qsoscan.pipeline.grid import Gridded
 from qsoscan.pipeline.networks import Networks
+from qsoscan.spectra import Spectra
 
 MIN_GAP_KMS = 50.0
 MIN_PEAK_SNR = 2.0  # of the brightest tenth of the pixels; noise alone gives 1.3
@@ -22,13 +23,16 @@ SATURATED_LOG_COLUMN_PER_B = 12.7  # a central optical depth near 4
 class Forests(NamedTuple):
     components: np.ndarray
     coverage: np.ndarray
+    continua: np.ndarray
     latent_distance: np.ndarray  # of each spectrum; NaN where the forest was not searched
 
 
-def search_forests(networks: Networks, gridded: Gridded, dlas: np.ndarray, refine: bool) -> Forests:
+def search_forests(
+    networks: Networks, batch_rows: list[tuple[Spectra, slice]], count: int, dlas: np.ndarray, refine: bool
+) -> Forests:
     components, coverage = [TABLES["forest"].rows(0)], [TABLES["coverage"].rows(0)]
-    distance = np.full(len(gridded), np.nan)
-    for batch, rows in gridded.batch_rows():
+    continua, distance = [DETAILS["forest_continua"].rows(0)], np.full(count, np.nan)
+    for batch, rows in batch_rows:
         for row in np.flatnonzero(is_echelle(batch)).tolist():
             spectrum, forest = rows.start + row, cut_forest(batch, row)
             damped = dlas[dlas["spectrum"] == spectrum]
@@ -44,8 +48,13 @@ def search_forests(networks: Networks, gridded: Gridded, dlas: np.ndarray, refin
                 found = search.network_components(networks, forest, outputs)
             components.append(_component_rows(spectrum, forest, found))
             coverage.append(_coverage_rows(spectrum, forest))
+            knots = knot_positions(forest)
+            at_knots = np.interp(knots, forest.position, np.broadcast_to(level, forest.position.shape))
+            continua.append(
+                DETAILS["forest_continua"].rows(knots.size, spectrum=spectrum, wave=wave_of(knots), level=at_knots)
+            )
             distance[spectrum] = search.latent_distance(networks, forest, outputs)
-    return Forests(np.concatenate(components), np.concatenate(coverage), distance)
+    return Forests(np.concatenate(components), np.concatenate(coverage), np.concatenate(continua), distance)
 
 
 def _has_signal(forest: Forest) -> bool:

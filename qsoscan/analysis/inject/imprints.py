@@ -1,0 +1,75 @@
+"""Drawing absorbers to inject, and the light that they let through."""
+
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+from scipy.ndimage import gaussian_filter1d
+
+from qsoscan.analysis.absorbers import Absorber
+from qsoscan.mocks.hydrogen import imprint_strong_systems
+from qsoscan.mocks.metals import Phases, draw_lines_with_companions, imprint
+from qsoscan.physics.atomic import C_KMS, REST_WAVE, TRANSITIONS
+from qsoscan.physics.components import as_components, optical_depth, position_of
+from qsoscan.spectra import Spectra
+
+LIBRARY_SIZE = 4096
+FOREST_B_KMS, FOREST_B_SCATTER = 27.0, 0.35
+NEGLIGIBLE_DEPTH = 1e-3
+
+
+@cache
+def _library(absorber: Absorber, seed: int) -> tuple[np.ndarray, Phases | None]:
+    """Strengths in order, evenly spread in dex, and for metals the clouds that make each."""
+    low, high = absorber.in_dex(np.array(absorber.injected_range))
+    dex = np.linspace(low, high, 2 * LIBRARY_SIZE + 1)[1::2]
+    if absorber.is_hydrogen:
+        return dex, None
+    rng = np.random.default_rng([seed, *absorber.name.encode()])
+    return 10**dex, draw_lines_with_companions(rng, 10**dex, absorber.transitions[0])
+
+
+def imprint_absorbers(
+    absorber: Absorber,
+    seed: int,
+    spectra: Spectra,
+    transmission: np.ndarray,
+    row: np.ndarray,
+    z: np.ndarray,
+    draws: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Multiply `transmission` by an absorber for each of `row`, chosen by its `draws`, a uniform and a normal deviate.
+
+    Returns their true redshifts and strengths, which for metals are those of the clouds as they were drawn.
+    """
+    strengths, clouds = _library(absorber, seed)
+    chosen = (draws[:, 0] * LIBRARY_SIZE).astype(np.int64)
+    strength, z = strengths[chosen], z.copy()
+    if clouds:
+        picked = {name: getattr(clouds, name)[chosen] for name in ("velocity_kms", "b_kms", "columns")}
+        phases = replace(clouds, row=row, system=np.arange(row.size), z=z, **picked)
+        lines = imprint(phases, transmission, spectra.wave, spectra.pixel_lsf_sigma_kms())
+        first = lines[lines["transition"] == TRANSITIONS.index(absorber.transitions[0])]
+        z[first["system"]], strength[first["system"]] = (
+            first["wave"] / REST_WAVE[first["transition"]] - 1,
+            first["ew_rest"],
+        )
+    elif absorber.name == "DLA":
+        imprint_strong_systems(transmission, spectra.wave, row, z, strength)
+    else:
+        components = as_components(z, strength, FOREST_B_KMS * np.exp(FOREST_B_SCATTER * draws[:, 1].clip(-2.5, 3)))
+        position, lsf_sigma_kms = position_of(spectra.wave), spectra.pixel_lsf_sigma_kms()
+        for one in np.unique(row):
+            pixel = min(np.searchsorted(position, C_KMS * np.log1p(z[row == one].mean())), position.size - 1)
+            sigma_pixels = lsf_sigma_kms[one, pixel] / (position[pixel] - position[pixel - 1])
+            transmission[one] *= gaussian_filter1d(
+                np.exp(-optical_depth(position, components[row == one])), sigma_pixels
+            )
+    return z, strength
+
+
+def absorb(flux: np.ndarray, ivar: np.ndarray, transmission: np.ndarray, rng: np.random.Generator) -> None:
+    """In place. Absorbing the noise with the flux would make the lines too clean, so it is made up again."""
+    dimmed = (transmission < 1 - NEGLIGIBLE_DEPTH) & (ivar > 0)
+    kept = transmission[dimmed]
+    flux[dimmed] = flux[dimmed] * kept + np.sqrt((1 - kept**2) / ivar[dimmed]) * rng.standard_normal(kept.size)

@@ -1,0 +1,39 @@
+from typing import Any
+
+import click
+
+from qsoscan.cli import options
+
+TABLES = ("absorbers", "lines", "dlas", "forest", "bals", "coverage", "spectra", "files")
+FLAGS = (
+    "ASSOCIATED", "SKY_LINE", "TELLURIC", "GALACTIC", "ARM_JOIN", "TROUGH", "BLEND", "POOR_CONTINUUM", "SATURATED",
+    "MASKED_PIXELS", "UNFAMILIAR",
+)  # fmt: skip
+
+
+@click.command()
+@options.catalog
+@click.option("-o", "--output", type=options.NEW_FILE, required=True, help="File to write.")
+@click.option(
+    "--format", "kind", type=click.Choice(["fits", "csv", "dlacat", "balcat"]),
+    help="`dlacat` and `balcat` are for picca and qsonic.  [default: by the name of the file]",
+)  # fmt: skip
+@click.option(
+    "--table", "tables", type=click.Choice(TABLES), multiple=True, help="[default: all for fits; absorbers for csv]"
+)
+@click.option("--quasars", type=options.EXISTING_FILE, help="The quasar catalog that picca or qsonic will be given.")
+@click.option("--min-probability", type=click.FloatRange(0, 1), help="Least probability of a detection.")
+@click.option("--min-snr", type=float, help="Least S/N per pixel of its spectrum.")
+@click.option("--min-ew", type=float, help="Least rest equivalent width of an absorber.")
+@click.option("--min-log-nhi", type=float, help="Least column of a damped system or forest line.")
+@click.option("--ion", "ions", multiple=True, help="Keep only this ion, such as CIV. May be repeated.")
+@click.option(
+    "--without", "without_flags", type=click.Choice(FLAGS, case_sensitive=False), multiple=True, metavar="FLAG",
+    help="Leave out rows with this flag, such as ASSOCIATED. May be repeated.",
+)  # fmt: skip
+@options.overwrite
+def export(**settings: Any) -> None:
+    """Write CATALOG in another format. Nothing is cut unless an option says so."""
+    from qsoscan.analysis.export.command import export
+
+    export(**settings)

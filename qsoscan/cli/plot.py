@@ -1,0 +1,25 @@
+from typing import Any
+
+import click
+
+from qsoscan.cli import options
+
+
+@click.command()
+@options.catalog
+@click.argument("name", metavar="[ID]", required=False)
+@click.option("-o", "--output", type=options.NEW_FILE, required=True, help="Figure to write: .png, .pdf or .svg.")
+@click.option("--spectrum", "key", type=int, help="A `spectrum` key of the catalog, in place of ID.")
+@click.option("--system", type=int, help="Draw this `system` as a velocity stack.")
+@click.option("--forest", is_flag=True, help="Draw the forest with its Voigt model.")
+@click.option("--range", "span", type=(float, float), metavar="MIN MAX", help="Observed wavelengths to draw.")
+@options.archive
+@options.overwrite
+def plot(**settings: Any) -> None:
+    """Draw a spectrum with its continuum and lines, a system, or a forest.
+
+    ID is a spectrum's id, TARGETID or file name.
+    """
+    from qsoscan.analysis.figures.command import plot
+
+    plot(**settings)

@@ -1,0 +1,41 @@
+from pathlib import Path
+from typing import Any
+
+import click
+
+from qsoscan.cli import options
+
+
+@click.command()
+@options.catalog
+@click.option("-o", "--output", "directory", type=options.NEW_DIRECTORY, required=True, help="Directory to fill.")
+@click.option(
+    "--injections", type=options.EXISTING_FILE,
+    help="Output of `inject`.  [default: CATALOG, ending in .inject.h5; without it, figures are raw]",
+)  # fmt: skip
+@options.absorbers
+@click.option(
+    "--min-ew", type=click.FloatRange(0.1, 4), default=0.6, help="Least rest width of a doublet's first line."
+)
+@click.option("--min-log-nhi", type=click.FloatRange(20, 22), default=20.3, help="Least column of a damped system.")
+@click.option("--min-forest-log-nhi", type=click.FloatRange(12.5, 15), default=13.0, help="And of a forest line.")
+@click.option("--min-snr", type=click.FloatRange(0), default=2.0, help="Least S/N per pixel of a spectrum.")
+@click.option("--min-probability", type=click.FloatRange(0, 1), default=0.0, help="Least probability of a detection.")
+@click.option(
+    "--min-velocity", "min_velocity_kms", type=click.FloatRange(0), default=5000.0, help="Least km/s from the quasar."
+)
+@click.option("--keep-troughs", is_flag=True, help="Count the path through broad troughs too.")
+@click.option("--z-step", type=click.FloatRange(0.02), default=0.5, help="Width of the redshift bins.")
+@click.option("--cosmology", default="Planck18", help="One of astropy's, for dN/dX.")
+@options.overwrite
+@options.as_json
+def stats(catalog: Path, injections: Path | None, as_json: bool, **settings: Any) -> None:
+    """Write CATALOG's redshift path, dN/dz, dN/dX and distributions, as tables and figures."""
+    from qsoscan.analysis.stats.command import StatsSettings, write_statistics
+    from qsoscan.analysis.stats.counts import Cuts
+    from qsoscan.analysis.tables import render
+
+    beside = options.injections_of(catalog)
+    cuts = Cuts(*(settings.pop(name) for name in ("min_snr", "min_probability", "min_velocity_kms", "keep_troughs")))
+    injections = injections or (beside if beside.exists() else None)
+    click.echo(render(write_statistics(StatsSettings(catalog, injections=injections, cuts=cuts, **settings)), as_json))

@@ -4,6 +4,8 @@ import os
 import subprocess
 import sys
 import textwrap
+import threading
+import time
 
 import numpy as np
 import pytest
@@ -13,7 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from qsoscan.cluster.plan import MAX_UNITS, Unit, cost_bytes, plan_units
-from qsoscan.cluster.work import scan_units
+from qsoscan.cluster.work import _prefetch_if_slow, scan_units
 from qsoscan.errors import JobFailure, SetupError
 from qsoscan.networks import runtime
 from qsoscan.pipeline.feed import ReadOptions
@@ -73,6 +75,16 @@ def test_running_out_of_gpu_memory_halves_the_batch(archive, networks, monkeypat
     assert_same_tables(scan(32), scan(1000))
     with pytest.raises(JobFailure, match="no room for even one"):
         scan(0)
+
+
+def test_reading_moves_to_its_own_thread_once_the_disk_is_slow():
+    def threads(wait_seconds):
+        for _ in range(6):
+            time.sleep(wait_seconds)
+            yield threading.get_ident()
+
+    on_slow_disk = [thread == threading.get_ident() for thread in _prefetch_if_slow(threads(0.15))]
+    assert len(on_slow_disk) == 6 and on_slow_disk[0] and not on_slow_disk[-1]
 
 
 @pytest.fixture

@@ -21,7 +21,7 @@ Value = TypeVar("Value")
 # SLURM_NTASKS is no guide: a plain command in a batch script inherits it.
 SIZE_VARIABLES = ("SLURM_STEP_NUM_TASKS", "PMI_SIZE", "OMPI_COMM_WORLD_SIZE")
 # MPI's own waits spin, and would take a core from a rank with work to do.
-ANSWER_POLL_SECONDS, IDLE_POLL_SECONDS = 0.004, 0.02
+ANSWER_POLL_SECONDS, IDLE_POLL_SECONDS = 0.002, 0.02
 
 
 def launched_ranks() -> int:

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass
 from functools import cache
 from pathlib import Path
+from typing import TypeVar
 
 from qsoscan.catalog.schema import Tables
 from qsoscan.catalog.shards import Shard
@@ -25,6 +26,8 @@ from qsoscan.pipeline.tasks import Task
 from qsoscan.spectra import Spectra, split_chunk
 
 log = logging.getLogger(__name__)
+Item = TypeVar("Item")
+MIN_WAITED_SECONDS, MAX_WAITING_SHARE = 0.2, 0.07
 bind_once = cache(runtime.place)
 
 
@@ -70,8 +73,9 @@ def _work(job: Job, seat: Seat, send: Send) -> None:
         send(Report({"rank": seat.rank, "host": socket.gethostname(), **asdict(placement), **usage}, files, searched))
 
     report(0, 0)
+    has_spare_core = placement.threads > 1 or placement.device != "cpu"
     units = iter(lambda: send(Request(stop_requested.is_set())), None)
-    for unit, tables in scan_units(job.task, Networks(job.networks), job.options, units):
+    for unit, tables in scan_units(job.task, Networks(job.networks), job.options, units, None, has_spare_core):
         shard = Shard(Path(f"{job.shard_prefix}{unit.number:05d}.zip"))
         try:
             shard.write(tables)
@@ -93,10 +97,27 @@ def peak_memory_mb() -> int:
     return int(re.findall(r"VmHWM:\s*(\d+)|$", Path("/proc/self/status").read_text())[0] or 0) // 1024
 
 
+def _prefetch_if_slow(items: Iterator[Item]) -> Iterator[Item]:
+    """On one core a second thread only spoils the caches, so it starts once the disk is seen to keep the core idle."""
+    started, waited_seconds = time.monotonic(), 0.0
+    while waited_seconds < MIN_WAITED_SECONDS + MAX_WAITING_SHARE * (time.monotonic() - started):
+        idle_before = time.monotonic() - time.thread_time()
+        if (item := next(items, None)) is None:
+            return
+        waited_seconds += time.monotonic() - time.thread_time() - idle_before
+        yield item
+    yield from runtime.prefetch(items)
+
+
 def scan_units(
-    task: Task, networks: Networks, options: ReadOptions, units: Iterable[Unit], timed: Stopwatch | None = None
+    task: Task,
+    networks: Networks,
+    options: ReadOptions,
+    units: Iterable[Unit],
+    timed: Stopwatch | None = None,
+    has_spare_core: bool = False,
 ) -> Iterator[tuple[Unit, Tables]]:
-    """Each unit's tables. Reading runs ahead on its own thread, unless the stages are being `timed`."""
+    """Each unit's tables. Reading may run ahead on its own thread, unless the stages are being `timed`."""
     stopwatch = timed or Stopwatch()
 
     def read_ahead() -> Iterator[list[Spectra] | tuple[Unit, Feed]]:
@@ -107,7 +128,7 @@ def scan_units(
 
     scanned: list[Tables] = []
     max_spectra = CHUNK_SPECTRA
-    for item in read_ahead() if timed else runtime.prefetch(read_ahead()):
+    for item in read_ahead() if timed else (runtime.prefetch if has_spare_core else _prefetch_if_slow)(read_ahead()):
         if isinstance(item, tuple):
             unit, feed = item
             with stopwatch("write and merge"):

@@ -10,7 +10,6 @@ from qsoscan.physics.atomic import C_KMS, ION_OF, IONS, OSCILLATOR, REST_WAVE, T
 MAX_CLOUDS = 14
 STEP_KMS = 4.0
 MIN_EW_REST = 0.03
-MAX_COMPANION_DEX = 0.6
 
 LINE = np.dtype(
     [("row", "i8"), ("system", "i8"), ("transition", "i8"), ("z", "f8"), ("wave", "f8"), ("wave_min", "f8"),
@@ -39,6 +38,9 @@ class Phases:
     velocity_kms: np.ndarray  # (groups, MAX_CLOUDS)
     b_kms: np.ndarray  # (groups, MAX_CLOUDS)
     columns: np.ndarray  # (groups, len(IONS), MAX_CLOUDS), cm^-2
+
+    def take(self, groups: np.ndarray) -> "Phases":
+        return Phases(*(values[groups] for values in vars(self).values()))
 
 
 def draw_metals(rng: np.random.Generator, z_qso: np.ndarray) -> tuple[np.ndarray, list[Phases]]:
@@ -85,19 +87,6 @@ def draw_bare_lines(
     systems["row"], systems["z"] = row, z
     ion = transition.partition("_")[0]
     return _draw_phases(rng, systems, np.arange(z.size), ew_rest, transition, {ion: (0.0, 0.0)})
-
-
-def draw_lines_with_companions(rng: np.random.Generator, ew_rest: np.ndarray, transition: str) -> Phases:
-    """Systems at no redshift yet, with the other ions of the same gas in their usual ratios to this one."""
-    ion = transition.partition("_")[0]
-    ions = HIGH_IONS if ion in HIGH_IONS else LOW_IONS
-    # A rare ion is strong where it is unusually abundant, not where all the others are enormous.
-    ratios = {
-        name: (min(mean - ions[ion][0], max(mean, MAX_COMPANION_DEX)), scatter)
-        for name, (mean, scatter) in ions.items()
-    }
-    systems = np.zeros(ew_rest.size, SYSTEM)
-    return _draw_phases(rng, systems, np.arange(ew_rest.size), ew_rest, transition, ratios | {ion: (0.0, 0.0)})
 
 
 def _poisson_rows(rng: np.random.Generator, mean: np.ndarray) -> np.ndarray:
@@ -231,6 +220,22 @@ def _depth_for_width(velocity_kms: np.ndarray, b_kms: np.ndarray, weight: np.nda
             if width > 0.995 * ew_kms[group]:
                 break
     return tau_kms
+
+
+def rest_widths(phases: Phases, transition: str) -> np.ndarray:
+    """Each group's rest equivalent width in one transition."""
+    index = TRANSITIONS.index(transition)
+    tau_kms = phases.columns[:, ION_OF[index]] * (TAU_KMS_PER_COLUMN * OSCILLATOR[index] * REST_WAVE[index])
+    return _widths_kms(phases.velocity_kms, phases.b_kms, tau_kms) / C_KMS * REST_WAVE[index]
+
+
+@compiled
+def _widths_kms(velocity_kms: np.ndarray, b_kms: np.ndarray, tau_kms: np.ndarray) -> np.ndarray:
+    widths = np.empty(len(tau_kms))
+    for group in range(widths.size):
+        _, profiles = _cloud_profiles(velocity_kms[group], b_kms[group], tau_kms[group] > 0)
+        widths[group] = (1 - np.exp(-_blend(profiles, tau_kms[group]))).sum() * STEP_KMS
+    return widths
 
 
 def imprint(phases: Phases, transmission: np.ndarray, wave: np.ndarray, lsf_sigma_kms: np.ndarray) -> np.ndarray:

@@ -33,7 +33,8 @@ def find_candidates(strip: Strip, outputs: np.ndarray) -> Candidates:
 
 @compiled
 def output_at(outputs: np.ndarray, channel: int, pixel: int) -> float:
-    return outputs[np.uint64(pixel // FOLD), np.uint64(channel * FOLD + pixel % FOLD)]
+    place, fold = np.uint64(pixel), np.uint64(FOLD)
+    return outputs[place // fold, np.uint64(channel) * fold + place % fold]
 
 
 @compiled
@@ -74,7 +75,7 @@ def _find_peaks(
                 if logit <= found[kept - 1, 3]:
                     continue
                 kept -= 1  # two peaks of one line
-            found[kept] = float(row), centre, half_width, np.float64(logit)
+            found[kept, 0], found[kept, 1], found[kept, 2], found[kept, 3] = row, centre, half_width, logit
             kept += 1
         best = np.sort(np.argsort(-found[:kept, 3])[:MAX_PER_SPECTRUM]) if kept > MAX_PER_SPECTRUM else np.arange(kept)
         peaks[count : count + best.size] = found[best]

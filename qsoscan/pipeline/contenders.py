@@ -111,8 +111,10 @@ def _stake_claims(
     claimant: np.ndarray,
     claim: np.ndarray,
 ) -> None:
-    """Record, for each pixel of one spectrum, the two likeliest systems that would put a line there."""
-    claimant[:] = -1
+    """Record, for each pixel of one spectrum, the two likeliest systems that would put a line there.
+
+    Claimants below the first of `systems` are left from earlier spectra, and count as none.
+    """
     for system in systems:  # best first
         row = contenders.row[system]
         for line in range(SCREENED.size):
@@ -123,18 +125,20 @@ def _stake_claims(
             probability = _probability(screened[system, 0]) * _probability(screened[system, 1 + line])
             place = centre - strip.origin[row]
             for pixel in range(int(place - reach + 0.5), min(int(place + reach + 0.5), PIXELS)):
-                rank = int(claimant[pixel, 0] not in (-1, system))
-                if claimant[pixel, rank] < 0:
+                rank = int(claimant[pixel, 0] >= systems[0] and claimant[pixel, 0] != system)
+                if claimant[pixel, rank] < systems[0]:
                     claimant[pixel, rank], claim[pixel, rank] = system, probability
 
 
 @compiled
 def _describe(strip: Strip, outputs: np.ndarray, contenders: Contenders, snr: np.ndarray, screened: np.ndarray) -> None:
     scaled_snr, scaled_sensitivity = scale_probes(snr, contenders.sensitivity)
-    claimant, claim = np.empty((PIXELS, 2), np.int32), np.empty((PIXELS, 2), np.float32)
+    claimant, claim = np.full((PIXELS, 2), -1, np.int32), np.empty((PIXELS, 2), np.float32)
+    first_of_row = 0
     for system in range(contenders.row.size):
         row, logit, features = contenders.row[system], screened[system, 0], contenders.inputs[system]
         if system == 0 or row != contenders.row[system - 1]:
+            first_of_row = system
             systems = np.arange(system, np.searchsorted(contenders.row, row, side="right"))
             _stake_claims(strip, contenders, screened, systems, claimant, claim)
         evidence, contested, rival_lead = 1.0, 0.0, 0.0
@@ -148,7 +152,7 @@ def _describe(strip: Strip, outputs: np.ndarray, contenders: Contenders, snr: np
             rank = int(claimant[pixel, 0] == system)
             strength = max(min(snr[system, line], 8.0), 0.0) ** 2
             evidence += strength
-            if claimant[pixel, rank] >= 0:
+            if claimant[pixel, rank] >= first_of_row:
                 features[column + 3] = 1.5 * claim[pixel, rank]
                 lead = screened[claimant[pixel, rank], 0] - logit
                 contested += strength * claim[pixel, rank] * _probability(lead)

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import expit
 
 from qsoscan.jit import compiled
 from qsoscan.networks.layout import CELLS, FOLD
+from qsoscan.networks.runtime import input_buffer
 from qsoscan.pipeline.grid import FIRST_SEARCHED, Gridded, unshifted_pixel
 from qsoscan.pipeline.medians import row_medians
 
@@ -30,11 +30,9 @@ class Cells:
     scale: np.ndarray
 
     def network_inputs(self) -> np.ndarray:
-        inputs = np.empty((*self.flux.shape, 2), np.float32)
-        # Noisy and empty cells shrink towards the typical flux.
-        shrunk = 1 + (self.flux - 1) * self.weight / (self.weight + 1)
-        inputs[..., 0] = np.arcsinh(2 * shrunk) * 2 - 2 * np.float32(np.arcsinh(2.0))
-        inputs[..., 1] = 0.25 * np.log1p(np.minimum(self.weight, MAX_TRAINED_SNR**2)) - 1
+        inputs = input_buffer(*self.flux.shape, 2, zeroed=False)
+        _before_logarithm(self.flux.ravel(), self.weight.ravel(), flat := inputs.ravel())
+        _after_logarithm(np.log(flat, out=flat))  # numpy's is vectorised, and numba's is not
         return inputs
 
 
@@ -58,20 +56,44 @@ def to_cells(gridded: Gridded) -> Cells:
         floor = 0.3 / np.sqrt(sampled_weight.sum(axis=1) / seen.sum(axis=1))
         scale = np.maximum(row_medians(np.where(seen, sampled_flux, np.nan)), floor)
         scale = np.where((scale > 0) & (scale < np.inf), scale, 1).astype(np.float32)
-        flux /= scale[:, None]
-        weight *= scale[:, None] ** 2
-    # Absurd values must not become the NaNs that would silence a whole spectrum.
-    return Cells(np.fmin(np.fmax(flux, -MAX_CELL_FLUX), MAX_CELL_FLUX), np.fmin(weight, MAX_CELL_WEIGHT), scale)
+    _rescale(flux, weight, scale)
+    return Cells(flux, weight, scale)
+
+
+@compiled
+def _rescale(flux: np.ndarray, weight: np.ndarray, scale: np.ndarray) -> None:
+    """Absurd values must not become the NaNs that would silence a whole spectrum."""
+    most_flux, most_weight = np.float32(MAX_CELL_FLUX), np.float32(MAX_CELL_WEIGHT)
+    for row, unit in enumerate(scale):
+        for cell in range(CELLS):
+            value, precision = flux[row, cell] / unit, weight[row, cell] * unit * unit
+            value = value if value > -most_flux else -most_flux
+            flux[row, cell] = value if value < most_flux else most_flux
+            weight[row, cell] = precision if precision < most_weight else most_weight
 
 
 def fit_continuum(cells: Cells, outputs: np.ndarray) -> Continuum:
     """Finish the autoencoder's (spectra, CELLS, CONTINUUM_OUTPUTS) estimate."""
-    level = np.exp(np.clip(outputs[..., 0], -8, 8))
-    trust = expit(-outputs[..., 1]) ** 2
+    logarithms, wrong_redshift_logit = _unstack(outputs.reshape(len(outputs), -1), cells.weight)
+    level, absorbed_odds = np.exp(logarithms, out=logarithms)
+    trust = np.square(1 / (1 + absorbed_odds))
     _filter_residual(level, cells.flux, cells.weight, trust)
-    seen = cells.weight[:, FIRST_SEARCHED_CELL:] > 0
-    wrong_redshift_logit = (outputs[:, FIRST_SEARCHED_CELL:, 2] * seen).sum(axis=1)
-    return Continuum(level * cells.scale[:, None], wrong_redshift_logit > 0, trust)
+    level *= cells.scale[:, None]
+    return Continuum(level, wrong_redshift_logit > 0, trust)
+
+
+@compiled
+def _unstack(outputs: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The first two outputs, within bounds, and the third summed over the searched cells."""
+    logarithms, summed = np.empty((2, len(outputs), CELLS), np.float32), np.empty(len(outputs), np.float32)
+    for row in range(len(outputs)):
+        given, level, absorbed, total = outputs[row], logarithms[0, row], logarithms[1, row], np.float32(0)
+        for cell in range(CELLS):
+            level[cell] = min(max(given[3 * cell], np.float32(-8)), np.float32(8))
+            absorbed[cell] = min(given[3 * cell + 1], np.float32(30))
+            total += given[3 * cell + 2] * np.float32((weight[row, cell] > 0) & (cell >= FIRST_SEARCHED_CELL))
+        summed[row] = total
+    return logarithms, summed
 
 
 def under_wings(cells: Cells, continuum: Continuum, rows: np.ndarray, transmission: np.ndarray) -> np.ndarray:
@@ -124,6 +146,25 @@ def continuum_on_pixels(level: np.ndarray, native_pixel: np.ndarray, shift: np.n
         for native in range(native_pixel.size):
             sampled[row, native] = continuum_at(level[row], native_pixel[native] - shift[row])
     return sampled
+
+
+@compiled
+def _before_logarithm(flux: np.ndarray, weight: np.ndarray, inputs: np.ndarray) -> None:
+    """The inputs are the arcsinh of the flux, and the logarithm of one plus its weight."""
+    one, two = np.float32(1), np.float32(2)
+    for cell in range(flux.size):
+        # Noisy and empty cells shrink towards the typical flux.
+        shrunk = two * (one + (flux[cell] - one) * weight[cell] / (weight[cell] + one))
+        rising = abs(shrunk) + np.sqrt(shrunk * shrunk + one)
+        inputs[2 * cell] = rising if shrunk > 0 else one / rising
+        inputs[2 * cell + 1] = one + min(weight[cell], np.float32(MAX_TRAINED_SNR**2))
+
+
+@compiled
+def _after_logarithm(inputs: np.ndarray) -> None:
+    for cell in range(inputs.size // 2):
+        inputs[2 * cell] = np.float32(2) * inputs[2 * cell] - np.float32(2 * np.arcsinh(2.0))
+        inputs[2 * cell + 1] = np.float32(0.25) * inputs[2 * cell + 1] - np.float32(1)
 
 
 @compiled

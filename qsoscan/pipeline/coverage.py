@@ -16,6 +16,7 @@ MIN_GAP_PIXELS = 5
 MIN_COVERED_PIXELS = 50
 MIN_DAMPED_CELLS = 16
 LIMIT_SIGMA = 3.0
+BLOCK = 64
 # Medians of every pixel would cost more than resampling them.
 SNR_SAMPLES, LIMIT_SAMPLES = 512, 96
 
@@ -69,14 +70,21 @@ def _good_runs(weights: np.ndarray, starts: np.ndarray, stops: np.ndarray, min_g
     runs = []
     for row, start in enumerate(starts):
         weight, first, last = weights[start : stops[row]], -1, -1
-        for pixel in range(weight.size):
-            if weight[pixel] > 0:
-                if first < 0:
-                    first = pixel
-                elif pixel - last >= min_gap:
-                    runs.append((row, start + first, start + last))
-                    first = pixel
-                last = pixel + 1
+        for block in range(0, weight.size, BLOCK):
+            good, size = np.int32(0), min(BLOCK, weight.size - block)
+            for offset in range(size):
+                good += np.int32(weight[np.uint64(block + offset)] > 0)
+            if good == size and last == block:  # most blocks only carry a run on
+                last += size
+                continue
+            for pixel in range(block, block + size * (good > 0)):
+                if weight[pixel] > 0:
+                    if first < 0:
+                        first = pixel
+                    elif pixel - last >= min_gap:
+                        runs.append((row, start + first, start + last))
+                        first = pixel
+                    last = pixel + 1
         if first >= 0:
             runs.append((row, start + first, start + last))
     return runs

@@ -16,6 +16,7 @@ from qsoscan.networks.layout import (
     PIXEL_KMS,
     rest_pixel,
 )
+from qsoscan.networks.runtime import input_buffer
 from qsoscan.physics.atomic import C_KMS, LYMAN_ALPHA, LYMAN_SERIES
 from qsoscan.physics.troughs import CIV_CENTRE
 from qsoscan.physics.voigt import damped_transmission
@@ -34,6 +35,7 @@ MIN_APART_KMS = 900.0
 LINK_KMS = 400.0  # to a metal system, besides twice the redshift's error
 LOW_IONS = (b"CII", b"OI", b"MgII", b"AlII", b"SiII", b"FeII")
 MIN_WING_TRANSMISSION, NEGLIGIBLE_WING = 0.02, 0.995
+WING_REACH = 150.0  # rest Angstrom at log N 21, within which a wing absorbs 0.2% or more
 
 BINS_PER_STEP = DLA_STEP_PIXELS // DLA_BIN_PIXELS
 BETA_BINS = round((rest_pixel(LYMAN_ALPHA) - rest_pixel(LYMAN_SERIES[1, 0])) / DLA_BIN_PIXELS)
@@ -45,7 +47,7 @@ TROUGH_CELLS = np.array(
 
 def damped_inputs(gridded: Gridded, cells: Cells, level: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """(rows, 1, DLA_STEPS, DLA_INPUTS)."""
-    inputs = np.empty((rows.size, 1, DLA_STEPS, layout.DLA_INPUTS), np.float32)
+    inputs = input_buffer(rows.size, 1, DLA_STEPS, layout.DLA_INPUTS, zeroed=False)
     _fill(
         inputs[:, 0], rows, gridded.weight, gridded.weighted_flux, gridded.shift, level, cells.flux, cells.weight,
         cells.scale,
@@ -109,7 +111,8 @@ def _fill(
 
 def find_damped(gridded: Gridded, cells: Cells, rows: np.ndarray, outputs: np.ndarray) -> np.ndarray:
     """Rows of `dlas`, from the network's (spectra, DLA_STEPS, DLA_OUTPUTS) for the spectra `rows`."""
-    in_core = np.pad(expit(outputs[..., LOGIT]), ((0, 0), (1, 1)))
+    in_core = np.zeros((len(outputs), DLA_STEPS + 2), np.float32)
+    in_core[:, 1:-1] = 1 / (1 + np.exp(-np.maximum(outputs[..., LOGIT], -30)))
     before, here, after = in_core[:, :-2], in_core[:, 1:-1], in_core[:, 2:]
     index, step = np.nonzero((here > MIN_PROBABILITY / 2) & (here > before) & (here >= after))
     # An uncertain centre spreads a system's probability over the steps beside it.
@@ -139,6 +142,9 @@ def find_damped(gridded: Gridded, cells: Cells, rows: np.ndarray, outputs: np.nd
 
 def wing_transmission(gridded: Gridded, dlas: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The spectra in which damping wings reach the metal search, and their (spectra, CELLS) transmission."""
+    edge = gridded.observed_wave(dlas["spectrum"], CELL_CENTRES[FIRST_SEARCHED_CELL]) / (1 + dlas["z"])
+    may_reach = np.abs(edge - LYMAN_ALPHA) < WING_REACH * np.sqrt(10 ** (dlas["log_nhi"] - 21.0))
+    dlas = dlas.compress(np.isin(dlas["spectrum"], dlas["spectrum"][may_reach]))
     rows, index = np.unique(dlas["spectrum"], return_inverse=True)
     transmission = np.ones((rows.size, CELLS), np.float32)
     centre = gridded.pixel(dlas["spectrum"], LYMAN_ALPHA * (1 + dlas["z"]))

@@ -48,4 +48,5 @@ def is_associated(z: np.ndarray, z_qso: np.ndarray) -> np.ndarray:
 
 
 def _inside(wave: np.ndarray, regions: np.ndarray) -> np.ndarray:
-    return ((wave[:, None] >= regions[:, 0]) & (wave[:, None] <= regions[:, 1])).sum(axis=1) > 0
+    """More regions start below such a wavelength than end below it."""
+    return np.searchsorted(np.sort(regions[:, 0]), wave, "right") > np.searchsorted(np.sort(regions[:, 1]), wave)

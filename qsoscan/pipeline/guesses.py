@@ -31,6 +31,7 @@ COMMONEST = np.isin(SEEDS, transition_indices("CIV_1548", "MgII_2796"))
 FAINT_LOGIT = -1.3
 OFTEN_STRONGEST = np.isin(SEEDS, transition_indices("CIV_1548", "CIV_1550", "MgII_2796", "SiIV_1393", "FeII_2382"))
 MIN_VARIANCE = 0.08
+IMPOSSIBLE = -1e6  # a place far off the strip
 
 REAL, DECOY = 0, 1
 
@@ -47,6 +48,7 @@ def _offsets() -> np.ndarray:
 
 
 OFFSETS = _offsets()
+SCREENED_OFFSETS = np.ascontiguousarray(OFFSETS[:, SCREENED])
 DECOY_SEEDS = np.flatnonzero(np.isin(SEEDS, transition_indices("CIV_1548", "CIV_1550", "MgII_2796", "MgII_2803")))
 QUASAR_BASE = -C_KMS * np.log(REST_START) / PIXEL_KMS  # of a system at the quasar's redshift, on its own grid
 
@@ -73,27 +75,50 @@ def make_guesses(
     # Each column is one seed of one kind.
     seed = np.concatenate((np.arange(SEEDS.size), DECOY_SEEDS[: DECOY_SEEDS.size * decoys]))
     kind = (np.arange(seed.size) >= SEEDS.size).astype(np.int64)
-    base = candidates.centre[:, None] - OFFSETS[kind, SEEDS[seed]]
-    infall_kms = (base - (strip.origin[candidates.row, None] + QUASAR_BASE)) * PIXEL_KMS
-    recession_kms = infall_kms + shift[candidates.row, None] * PIXEL_KMS
-    possible = (infall_kms <= MAX_INFALL_KMS) & (recession_kms >= -MAX_GALACTIC_KMS)
-    possible &= ~GALACTIC_ONLY[seed] | (recession_kms <= MAX_GALACTIC_KMS)
-    possible &= OFTEN_STRONGEST[seed] | (candidates.logit[:, None] > FAINT_LOGIT)
-    partners = np.where(possible, base + OFFSETS[kind, PARTNERS[seed]], -1.0)
-    partner_snr, partner_sensitivity = probe(
-        strip, candidates.row, partners, np.broadcast_to(variance[:, None], base.shape)
-    )
+    partners = _partner_places(strip, shift, candidates, seed, kind)
+    partner_snr, partner_sensitivity = probe(strip, candidates.row, partners, variance[:, None])
     excused = (candidates.logit[:, None] > CLEAR_LOGIT) & (COMMONEST[seed] | (partner_sensitivity == 0))
-    chosen = candidate, column = np.nonzero(possible & (excused | (partner_snr >= MIN_PARTNER_SNR)))
-
+    chosen = np.flatnonzero((partners > IMPOSSIBLE) & (excused | (partner_snr >= MIN_PARTNER_SNR)))
+    candidate, column = np.divmod(chosen, seed.size)
+    seed, kind = seed[column], kind[column]
     guesses = Guesses(
-        candidates.row[candidate], seed[column], kind[column], base[chosen], variance[candidate], seed_snr[candidate],
-        np.empty((candidate.size, SCREEN_INPUTS), np.float32),
+        candidates.row[candidate], seed, kind, candidates.centre[candidate] - OFFSETS[kind, SEEDS[seed]],
+        variance[candidate], seed_snr[candidate], np.empty((candidate.size, SCREEN_INPUTS), np.float32),
     )  # fmt: skip
-    centres = guesses.base[:, None] + OFFSETS[:, SCREENED][guesses.kind]
-    snr, sensitivity = probe(strip, guesses.row, centres, np.broadcast_to(guesses.variance[:, None], centres.shape))
-    _describe(guesses, candidates, candidate, outputs, lsf, infall_kms[chosen], recession_kms[chosen], snr, sensitivity)
+    snr, sensitivity = probe(strip, guesses.row, _screened_places(guesses), guesses.variance[:, None])
+    infall_kms = (guesses.base - (strip.origin[guesses.row] + QUASAR_BASE)) * PIXEL_KMS
+    recession_kms = infall_kms + shift[guesses.row] * PIXEL_KMS
+    _describe(guesses, candidates, candidate, outputs, lsf, infall_kms, recession_kms, snr, sensitivity)
     return guesses
+
+
+@compiled
+def _partner_places(
+    strip: Strip, shift: np.ndarray, candidates: Candidates, seed: np.ndarray, kind: np.ndarray
+) -> np.ndarray:
+    """Where the partner lies if each candidate is each seed, or IMPOSSIBLE."""
+    places = np.empty((candidates.row.size, seed.size))
+    for column in range(seed.size):
+        own, partner = OFFSETS[kind[column], SEEDS[seed[column]]], OFFSETS[kind[column], PARTNERS[seed[column]]]
+        max_recession_kms = MAX_GALACTIC_KMS if GALACTIC_ONLY[seed[column]] else np.inf
+        min_logit = -np.inf if OFTEN_STRONGEST[seed[column]] else FAINT_LOGIT
+        for index, row in enumerate(candidates.row):
+            base = candidates.centre[index] - own
+            infall_kms = (base - (strip.origin[row] + QUASAR_BASE)) * PIXEL_KMS
+            recession_kms = infall_kms + shift[row] * PIXEL_KMS
+            is_possible = (infall_kms <= MAX_INFALL_KMS) & (candidates.logit[index] > min_logit)
+            is_possible &= (recession_kms >= -MAX_GALACTIC_KMS) & (recession_kms <= max_recession_kms)
+            places[index, column] = base + partner if is_possible else IMPOSSIBLE
+    return places
+
+
+@compiled
+def _screened_places(guesses: Guesses) -> np.ndarray:
+    places = np.empty((guesses.base.size, SCREENED.size))
+    for guess, base in enumerate(guesses.base):
+        for line in range(SCREENED.size):
+            places[guess, line] = base + SCREENED_OFFSETS[guesses.kind[guess], line]
+    return places
 
 
 @compiled

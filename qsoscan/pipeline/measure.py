@@ -84,8 +84,10 @@ def _sum_windows(
     width, depth, variance, shape = np.empty((4, edges.size))
     for line in range(row.size):
         spectrum, offset = row[line], shift[row[line]]
-        first = max(np.searchsorted(edges, low[line] + offset) - 1, 0)
-        last = min(np.searchsorted(edges, high[line] + offset), edges.size - 1)
+        first = last = max(np.searchsorted(edges, low[line] + offset) - 1, 0)
+        while last < edges.size - 1 and edges[last] < high[line] + offset:
+            last += 1
+        own_level = level[spectrum]
         ew = ew_variance = moment = good_shape = all_shape = 0.0
         for pixel in range(first, last):
             left, right = max(edges[pixel] - offset, low[line]), min(edges[pixel + 1] - offset, high[line])
@@ -93,7 +95,7 @@ def _sum_windows(
             width[pixel] = (right - left) * PIXEL_KMS
             shape[pixel] = np.exp(-0.5 * (distance * SIGMAS_PER_HALF_WIDTH / half_width[line]) ** 2)
             all_shape += width[pixel] * shape[pixel]
-            continuum = continuum_at(level[spectrum], (edges[pixel] + edges[pixel + 1]) / 2 - offset) * baseline[line]
+            continuum = continuum_at(own_level, (edges[pixel] + edges[pixel + 1]) / 2 - offset) * baseline[line]
             if usable_ivar(flux[spectrum, pixel], ivar[spectrum, pixel]) == 0 or continuum <= 0:
                 width[pixel] = 0
                 continue

@@ -49,6 +49,8 @@ class Networks:
         return self.infer("forest")(inputs[None, None])[0, 0]
 
     def _infer_padded(self, name: str, inputs: np.ndarray, step: int) -> np.ndarray:
+        if len(inputs) and len(inputs) % step == 0:
+            return self.infer(name)(inputs)
         padded = input_buffer(max(-(-len(inputs) // step), 1) * step, *inputs.shape[1:], zeroed=False)
         padded[: len(inputs)], padded[len(inputs) :] = inputs, 0
         return self.infer(name)(padded)[: len(inputs)]

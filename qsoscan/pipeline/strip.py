@@ -25,6 +25,18 @@ MAX_PIXEL_SNR = 300.0
 MIN_LSF, MAX_LSF = 0.4, 4.0  # pixels: the range that the networks have seen
 
 
+def _blend() -> np.ndarray:
+    """Each pixel's continuum is a fixed blend of the five cells around it."""
+    blend = np.zeros((5, FOLD), np.float32)
+    for pixel in range(FOLD):
+        place = (pixel + 0.5) / FOLD + 0.5
+        blend[int(place) : int(place) + 4, pixel] = cubic_weights.__wrapped__(place % 1)  # type: ignore[attr-defined]
+    return blend
+
+
+BLEND = _blend()
+
+
 class Strip(NamedTuple):
     """Spectra lie further apart than the U-Net can see, so none depends on its neighbours.
 
@@ -54,9 +66,9 @@ def make_strip(gridded: Gridded, continuum_level: np.ndarray) -> Strip:
     origin = (ends - lengths - first_cell) * FOLD
     is_resolved = np.concatenate([is_echelle(batch) for batch in gridded.batches])
     strip = Strip(
-        input_buffer(cells, LINE_INPUTS),
-        np.zeros(cells * FOLD, np.float32),
-        np.zeros(cells * FOLD, np.float32),
+        input_buffer(cells, LINE_INPUTS, zeroed=False),
+        np.empty(cells * FOLD, np.float32),
+        np.empty(cells * FOLD, np.float32),
         np.ones(cells, np.float32),
         origin,
         origin + np.maximum(first_pixel, np.where(is_resolved, FIRST_ECHELLE_PIXEL, round(FIRST_SEARCHED))),
@@ -101,22 +113,25 @@ def _fill(
     last_cell: np.ndarray,
 ) -> None:
     inputs, lsf_pixels, origin = strip.inputs, strip.lsf_pixels, strip.origin
-    # Each pixel's continuum is a fixed blend of the five cells around it.
-    blend = np.zeros((5, FOLD), np.float32)
-    for pixel in range(FOLD):
-        place = (pixel + 0.5) / FOLD + 0.5
-        for tap, share in enumerate(cubic_weights(place % 1)):
-            blend[int(place) + tap, pixel] = share
     continuum, absorption, snr = np.empty((3, CELLS * FOLD), np.float32)
+    lsf, curvature = np.empty((2, CELLS), np.float32)
+    filled = 0
     for row in range(len(weight)):
         first, cells = first_cell[row], last_cell[row] - first_cell[row]
-        around = level[row, first - 2 :]
+        around, start = level[row, first - 2 :], origin[row] // FOLD + first
+        _blank(strip, filled, start)
+        filled = start + cells
         for cell in range(cells):
             for pixel in range(FOLD):
                 total = np.float32(0)
                 for tap in range(5):
-                    total += blend[tap, pixel] * around[cell + tap]
+                    total += BLEND[tap, pixel] * around[cell + tap]
                 continuum[cell * FOLD + pixel] = total
+        for cell in range(cells):  # where the continuum bends sharply it is least certain
+            curvature[cell] = compress(
+                np.float32(20) * (around[cell] + around[cell + 4]) / around[cell + 2] - np.float32(40)
+            )
+        _interpolate_lsf(lsf_sigma_kms[row], (first + 0.5) * FOLD + shift[row], lsf[:cells])
 
         weight_in, flux_in = weight[row, first * FOLD :], weighted_flux[row, first * FOLD :]
         weight_out = strip.weight[origin[row] + first * FOLD :]
@@ -132,16 +147,33 @@ def _fill(
             snr[pixel] = np.float32(0.6) * np.sqrt(np.sqrt(pixel_snr))
 
         for cell in range(cells):
-            at = origin[row] // FOLD + first + cell
+            at = np.uint64(start + cell)
             for pixel in range(FOLD):
                 inputs[at, pixel] = absorption[cell * FOLD + pixel]
+            for pixel in range(FOLD):
                 inputs[at, FOLD + pixel] = snr[cell * FOLD + pixel]
-            knot = ((first + cell + 0.5) * FOLD + shift[row] - FIRST_KNOT_PIXEL) / PIXELS_PER_KNOT
-            knot = min(max(knot, 0.0), lsf_sigma_kms.shape[1] - 1.001)
-            low, high = lsf_sigma_kms[row, int(knot)], lsf_sigma_kms[row, int(knot) + 1]
-            lsf_pixels[at] = min(max((low + (knot - int(knot)) * (high - low)) / PIXEL_KMS, MIN_LSF), MAX_LSF)
-            inputs[at, 2 * FOLD] = lsf_pixels[at] - 1
-            inputs[at, 2 * FOLD + 1] = (first + cell - CIV_CELL) / 300
-            inputs[at, 2 * FOLD + 2] = first + cell < CIV_CELL
-            # Where the continuum bends sharply it is least certain.
-            inputs[at, 2 * FOLD + 3] = compress(20 * ((around[cell] + around[cell + 4]) / around[cell + 2] - 2))
+            from_civ = np.float32(first + cell) - np.float32(CIV_CELL)
+            lsf_pixels[at], inputs[at, 2 * FOLD] = lsf[cell], lsf[cell] - np.float32(1)
+            inputs[at, 2 * FOLD + 1], inputs[at, 2 * FOLD + 2] = from_civ / np.float32(300), from_civ < 0
+            inputs[at, 2 * FOLD + 3] = curvature[cell]
+    _blank(strip, filled, len(inputs))
+
+
+@compiled
+def _blank(strip: Strip, first_cell: int, stop_cell: int) -> None:
+    pixels = slice(first_cell * FOLD, stop_cell * FOLD)
+    strip.inputs[first_cell:stop_cell] = strip.weight[pixels] = strip.weighted_depth[pixels] = 0
+
+
+@compiled
+def _interpolate_lsf(at_knots_kms: np.ndarray, first_pixel: float, lsf_pixels: np.ndarray) -> None:
+    """Fill `lsf_pixels`, for successive cells, a stretch between two knots at a time."""
+    start, step, cell = (first_pixel - FIRST_KNOT_PIXEL) / PIXELS_PER_KNOT, FOLD / PIXELS_PER_KNOT, 0
+    while cell < lsf_pixels.size:
+        knot = int(np.floor(start + step * cell))
+        stop = min(max(int(np.ceil((knot + 1 - start) / step)), cell + 1), lsf_pixels.size)
+        low = at_knots_kms[min(max(knot, 0), at_knots_kms.size - 1)] / PIXEL_KMS
+        rise = at_knots_kms[min(max(knot + 1, 0), at_knots_kms.size - 1)] / PIXEL_KMS - low
+        for inside in range(cell, stop):
+            lsf_pixels[np.uint64(inside)] = min(max(low + (start + step * inside - knot) * rise, MIN_LSF), MAX_LSF)
+        cell = stop

@@ -16,6 +16,7 @@ MIN_PEAK_LOGIT = 0.7  # somewhere in a trough, the network must be this sure
 SMOOTHING_PIXELS = 2  # to either side
 # Unbroken absorption this wide, deep and significant is more than a doublet, whatever the network makes of it.
 WIDE_KMS, WIDE_DEPTH, WIDE_SIGMA = 1700.0, 0.4, 10.0
+WIDE_BLOCK = int(WIDE_KMS / PIXEL_KMS) // 3
 
 
 def mark_wide_troughs(gridded: Gridded, strip: Strip, outputs: np.ndarray) -> np.ndarray:
@@ -61,16 +62,43 @@ def _smoothed_transmission(strip: Strip, start: int, stop: int) -> np.ndarray:
 
 
 @compiled
+def _surest(outputs: np.ndarray, start: int, stop: int) -> float:
+    surest = np.float32(-np.inf)
+    for pixel in range(start, stop):
+        logit = output_at(outputs, TROUGH, pixel)
+        surest = logit if logit > surest else surest
+    return surest
+
+
+@compiled
+def _may_be_wide(strip: Strip, start: int, stop: int) -> bool:
+    """A quick look: a wide trough covers two whole blocks in a row, and both absorb."""
+    weights, depths, absorbing = strip.weight, strip.weighted_depth, 0
+    for block in range(start, stop - WIDE_BLOCK + 1, WIDE_BLOCK):
+        excess = np.float32(0)
+        for offset in range(WIDE_BLOCK):
+            excess += (
+                depths[np.uint64(block + offset)] - np.float32(1 - TROUGH_LEVEL) * weights[np.uint64(block + offset)]
+            )
+        absorbing = absorbing + 1 if excess > 0 else 0
+        if absorbing == 2:
+            return True
+    return False
+
+
+@compiled
 def _unmarked_runs(strip: Strip, outputs: np.ndarray, start: np.ndarray, stop: np.ndarray) -> list[tuple[int, int]]:
     runs = []
     for row in range(start.size):
         first = start[row]
+        if not _may_be_wide(strip, first, stop[row]):
+            continue
         for index, transmission in enumerate(np.append(_smoothed_transmission(strip, start[row], stop[row]), 1.0)):
             if transmission >= TROUGH_LEVEL:
                 last = start[row] + index
                 if (last - first) * PIXEL_KMS >= WIDE_KMS:
                     weight, depth = strip.weight[first:last].sum(), strip.weighted_depth[first:last].sum()
-                    surest = max([output_at(outputs, TROUGH, pixel) for pixel in range(first, last)])
+                    surest = _surest(outputs, first, last)
                     if surest < MIN_PEAK_LOGIT and depth > max(WIDE_DEPTH * weight, WIDE_SIGMA * np.sqrt(weight)):
                         runs.append((first, last))
                 first = last + 1
@@ -82,9 +110,9 @@ def _search(strip: Strip, outputs: np.ndarray, at_rest: np.ndarray, start: np.nd
     found = np.empty(((stop - start).sum() // 10 + 1, 5))
     count = 0
     for row in range(start.size):
-        logit = np.array([output_at(outputs, TROUGH, pixel) for pixel in range(start[row], stop[row])])
-        if logit.size == 0 or logit.max() < MIN_PEAK_LOGIT:
+        if stop[row] == start[row] or _surest(outputs, start[row], stop[row]) < MIN_PEAK_LOGIT:
             continue
+        logit = np.array([output_at(outputs, TROUGH, pixel) for pixel in range(start[row], stop[row])])
         inside = np.empty(logit.size, np.bool_)
         for index in range(logit.size):
             inside[index] = logit[max(index - SMOOTHING_PIXELS, 0) : index + SMOOTHING_PIXELS + 1].sum() > 0

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy.special import expit
 
+from qsoscan.jit import compiled
 from qsoscan.networks.layout import FOLD
 from qsoscan.physics.atomic import ION_OF, IONS, OSCILLATOR, REST_WAVE
 from qsoscan.pipeline.candidates import SIGMAS_PER_HALF_WIDTH, TROUGH, Candidates
@@ -82,7 +83,7 @@ def _system_members(strip: Strip, outputs: np.ndarray, contenders: Contenders, j
     centres = contenders.centres[likely]
     covered = contenders.sensitivity[likely] > 0
     covered[covered] = strip.weight[centres[covered].astype(np.int64)] > 0
-    detected = covered & (expit(line_logit) > MIN_LINE_PROBABILITY)
+    detected = covered & (line_logit > np.float32(np.log(MIN_LINE_PROBABILITY / (1 - MIN_LINE_PROBABILITY))))
     rank = covered.astype(np.float32) @ STRONGER_OF_SAME_ION
     system, transition = np.nonzero(detected | (covered & (rank < 2) & (detected.astype(np.float32) @ SAME_ION > 0)))
 
@@ -129,7 +130,18 @@ def _group(members: np.ndarray) -> np.ndarray:
     members["feature"][1:] = np.cumsum(np.diff(members["centre"]) > reach)
     # A sure system's faint line does not take a feature from a less sure system's strong one.
     claim = np.log(members["expected_snr"] * members["probability"]) + 0.05 * members["logit"].clip(max=10)
-    order = np.lexsort((-claim, ~members["detected"], members["feature"]))
-    members["leads"] = False
-    members["leads"][order[np.flatnonzero(np.diff(members["feature"][order], prepend=-1))]] = True
+    members["leads"] = _leaders(members["feature"].copy(), members["detected"].copy(), claim)
     return members
+
+
+@compiled
+def _leaders(feature: np.ndarray, detected: np.ndarray, claim: np.ndarray) -> np.ndarray:
+    """In each run of one `feature`, the detected member with the best claim, or else any with the best."""
+    leads, best = np.zeros(feature.size, np.bool_), 0
+    for member in range(feature.size):
+        if feature[member] == feature[best] and (detected[member], claim[member]) > (detected[best], claim[best]):
+            leads[best], best = False, member
+        elif feature[member] != feature[best]:
+            best = member
+        leads[best] = True
+    return leads

@@ -3,7 +3,8 @@
 import numpy as np
 
 from qsoscan.jit import compiled
-from qsoscan.pipeline.candidates import CORE, TROUGH, output_at
+from qsoscan.networks.layout import FOLD
+from qsoscan.pipeline.candidates import CORE, TROUGH
 from qsoscan.pipeline.strip import Strip
 
 # In 5-95% half-widths: it holds 99% of a Gaussian.
@@ -51,27 +52,32 @@ def local_levels(
     The continuum was fitted before the lines were known, and sags a little under each. Their flanks do not.
     """
     weights, weighted_depths = strip.weight, strip.weighted_depth
-    absorbed = np.zeros(weights.size, np.bool_)
+    free = np.ones(weights.size, np.bool_)
     for line in range(low.size):
-        absorbed[int(low[line]) - 1 : int(high[line]) + 2] = True
+        free[int(low[line]) - 1 : int(high[line]) + 2] = False
     level, error, excess = np.empty((3, low.size))
+    zero, one = np.float32(0), np.float32(1)
     for line in range(low.size):
         first, last, troughed = int(low[line]), int(high[line]) + 1, in_trough[line]
         reach = TROUGH_FLANK_PIXELS if troughed else FLANK_PIXELS
-        total, depth, variance, nearby = MAX_LEVEL_ERROR**-2, 0.0, MAX_LEVEL_ERROR**-2, 0.0
-        for pixel in range(first - reach, last + reach):
-            weight, weighted_depth = weights[np.uint64(pixel)], weighted_depths[np.uint64(pixel)]
-            clean = (
-                (output_at(outputs, TROUGH, pixel) <= 0)
-                & (output_at(outputs, CORE, pixel) <= FLANK_MAX_CORE_LOGIT)
-                & (weighted_depth * weighted_depth <= FLANK_CLIP_SIGMA**2 * weight)
-            )
-            used = ~absorbed[np.uint64(pixel)] & (troughed | clean)
-            taper = used * (1 - max(first - pixel, pixel - last + 1) / reach)
-            total += taper * weight
-            depth += taper * weighted_depth
-            variance += taper * taper * weight
-            nearby += weight
+        total, depth, variance, nearby = np.float32(MAX_LEVEL_ERROR**-2), zero, np.float32(MAX_LEVEL_ERROR**-2), zero
+        for cell in range((first - reach) // FOLD, (last + reach - 1) // FOLD + 1):
+            before, after = np.float32(first - cell * FOLD), np.float32(cell * FOLD - last + 1)
+            for offset in range(FOLD):  # a whole cell at a time, which vectorises
+                pixel, place = np.uint64(cell * FOLD + offset), np.uint64(cell)
+                weight, weighted_depth = weights[pixel], weighted_depths[pixel]
+                clean = (
+                    (outputs[place, TROUGH * FOLD + offset] <= zero)
+                    & (outputs[place, CORE * FOLD + offset] <= np.float32(FLANK_MAX_CORE_LOGIT))
+                    & (weighted_depth * weighted_depth <= np.float32(FLANK_CLIP_SIGMA**2) * weight)
+                )
+                distance = max(before - np.float32(offset), after + np.float32(offset))
+                near = np.float32(distance <= np.float32(reach))
+                taper = near * np.float32(free[pixel] & (troughed | clean)) * (one - distance / np.float32(reach))
+                total += taper * weight
+                depth += taper * weighted_depth
+                variance += taper * taper * weight
+                nearby += near * weight
         level[line] = max(1 - depth / total, 0.1)
         floor = TROUGH_LEVEL_FLOOR if in_trough[line] else LEVEL_FLOOR
         error[line] = FLANK_ERROR_FACTOR * np.hypot(floor, np.sqrt(variance) / total) / level[line]

@@ -15,13 +15,12 @@ import numpy as np
 
 from qsoscan.errors import UnreadableFile
 from qsoscan.jit import compiled
-from qsoscan.readers.headers import BLOCK_BYTES, CARD_BYTES, Hdu
+from qsoscan.readers.headers import BLOCK_BYTES, Hdu, find_card, keywords_of
 from qsoscan.readers.limits import MAX_UNZIPPED_BYTES, check_limit, check_pixel_count
 from qsoscan.readers.text import is_gzipped
 
 HEADER_READ_BYTES, MAX_HEADER_BYTES, MAX_HDUS = 16 * BLOCK_BYTES, 2000 * BLOCK_BYTES, 5000
 COPY_BYTES = 1 << 22
-_END = b"END" + b" " * 77
 
 
 class FitsFile:
@@ -78,13 +77,11 @@ class FitsFile:
                 raise UnreadableFile(f"it is damaged: there is no FITS header at byte {start:,}")
             self._is_walked = True
             return
-        at = -1
-        while (at := header.find(_END, at + 1)) < 0 or at % CARD_BYTES:
-            if at < 0:
-                more = self._read(start + len(header), len(header))
-                if not more or len(header) > MAX_HEADER_BYTES:
-                    raise UnreadableFile(f"it is truncated or damaged: the header of HDU {len(self._hdus)} has no end")
-                header += more
+        while (at := find_card(keywords_of(header), "END")) < 0:
+            more = self._read(start + len(header), len(header))
+            if not more or len(header) > MAX_HEADER_BYTES:
+                raise UnreadableFile(f"it is truncated or damaged: the header of HDU {len(self._hdus)} has no end")
+            header += more
         hdu = Hdu(len(self._hdus), header[:at], start + (at // BLOCK_BYTES + 1) * BLOCK_BYTES)
         check_limit(hdu.number + 1, MAX_HDUS, "HDUs")
         check_pixel_count(hdu.shape[-1] if hdu.shape else 0)

@@ -13,7 +13,7 @@ import numpy as np
 
 from qsoscan.errors import UnreadableFile
 
-BLOCK_BYTES, CARD_BYTES = 2880, 80
+BLOCK_BYTES, CARD_BYTES, KEYWORD_BYTES = 2880, 80, 8
 _IMAGE_TYPES = {8: "u1", 16: ">i2", 32: ">i4", 64: ">i8", -32: ">f4", -64: ">f8"}  # by BITPIX
 _CELL_TYPES = {"L": "S1", "B": "u1", "I": ">i2", "J": ">i4", "K": ">i8", "E": ">f4", "D": ">f8"}
 _OTHER_CELL_BITS = {"X": 1, "A": 8, "C": 64, "M": 128, "P": 64, "Q": 128}
@@ -24,9 +24,23 @@ _FIRST_TABLE_CARD = 5 * CARD_BYTES  # past the number of rows, which differs bet
 Layout = dict[str, tuple[int, int, np.dtype | None]]
 
 
+def keywords_of(header: bytes) -> bytes:
+    """The start of each whole card, which is a tenth as much to search."""
+    return np.ndarray(len(header) // CARD_BYTES, np.uint64, header, strides=CARD_BYTES).tobytes()
+
+
+def find_card(keywords: bytes, keyword: str) -> int:
+    """The offset in the header of the first such card, or -1."""
+    padded, at = keyword.encode().ljust(KEYWORD_BYTES), -1
+    while (at := keywords.find(padded, at + 1)) > 0 and at % KEYWORD_BYTES:
+        pass
+    return at // KEYWORD_BYTES * CARD_BYTES if at >= 0 else -1
+
+
 class Hdu:
     def __init__(self, number: int, header: bytes, data_start: int) -> None:
         self.number, self.header, self.data_start = number, header, data_start
+        self._keywords = keywords_of(header)
         self._axes = self._dimensions("NAXIS")
         bits, extra = self.get("BITPIX"), self.get("PCOUNT", 0)
         if bits not in _IMAGE_TYPES or not _is_count(extra):
@@ -35,10 +49,10 @@ class Hdu:
 
     def get(self, keyword: str, default: Any = None) -> Any:
         """The value of the first such card."""
-        start, at = keyword.encode().ljust(8) + b"=", -1
-        while (at := self.header.find(start, at + 1)) > 0 and at % CARD_BYTES:
-            pass
-        text = self.header[at + len(start) : at + CARD_BYTES].decode("latin-1").strip() if at >= 0 else ""
+        at = find_card(self._keywords, keyword)
+        if at < 0 or self.header[at + KEYWORD_BYTES] != ord("="):
+            return default
+        text = self.header[at + KEYWORD_BYTES + 1 : at + CARD_BYTES].decode("latin-1").strip()
         if text.startswith("'"):
             return text[1:].partition("'")[0].strip()
         text = text.partition("/")[0].strip()

@@ -8,25 +8,36 @@ from scipy.ndimage import gaussian_filter1d
 
 from qsoscan.analysis.absorbers import Absorber
 from qsoscan.mocks.hydrogen import imprint_strong_systems
-from qsoscan.mocks.metals import Phases, draw_lines_with_companions, imprint
-from qsoscan.physics.atomic import C_KMS, REST_WAVE, TRANSITIONS
+from qsoscan.mocks.metals import HIGH_IONS, Phases, draw_metals, imprint, rest_widths
+from qsoscan.mocks.sightlines import Stream
+from qsoscan.physics.atomic import C_KMS, TRANSITIONS
 from qsoscan.physics.components import as_components, optical_depth, position_of
 from qsoscan.spectra import Spectra
 
-LIBRARY_SIZE = 4096
+LIBRARY_SIZE, LIBRARY_SIGHTLINES, LIBRARY_Z_QSO = 4096, 1500, 2.8
 FOREST_B_KMS, FOREST_B_SCATTER = 27.0, 0.35
 NEGLIGIBLE_DEPTH = 1e-3
 
 
 @cache
-def _library(absorber: Absorber, seed: int) -> tuple[np.ndarray, Phases | None]:
-    """Strengths in order, evenly spread in dex, and for metals the clouds that make each."""
+def _mock_gas(seed: int) -> list[Phases]:
+    """The low and the high ions of the mocks' systems. Companion lines help to find an absorber, so they come too."""
+    return draw_metals(np.random.default_rng([Stream.TEST, seed]), np.full(LIBRARY_SIGHTLINES, LIBRARY_Z_QSO))[1][:2]
+
+
+@cache
+def _library(absorber: Absorber, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """Strengths, evenly spread in dex, and for metals the system of `_mock_gas` that has each."""
     low, high = absorber.in_dex(np.array(absorber.injected_range))
     dex = np.linspace(low, high, 2 * LIBRARY_SIZE + 1)[1::2]
     if absorber.is_hydrogen:
-        return dex, None
-    rng = np.random.default_rng([seed, *absorber.name.encode()])
-    return 10**dex, draw_lines_with_companions(rng, 10**dex, absorber.transitions[0])
+        return dex, np.zeros(dex.size, int)
+    gas = _mock_gas(seed)[absorber.name in HIGH_IONS]
+    widths = rest_widths(gas, absorber.transitions[0])
+    order = np.argsort(widths)
+    place = np.searchsorted(widths[order], 10**dex)
+    chosen = order[place[place < order.size]]
+    return widths[chosen], gas.system[chosen]
 
 
 def imprint_absorbers(
@@ -40,20 +51,19 @@ def imprint_absorbers(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Multiply `transmission` by an absorber for each of `row`, chosen by its `draws`, a uniform and a normal deviate.
 
-    Returns their true redshifts and strengths, which for metals are those of the clouds as they were drawn.
+    Returns their true redshifts and strengths.
     """
-    strengths, clouds = _library(absorber, seed)
-    chosen = (draws[:, 0] * LIBRARY_SIZE).astype(np.int64)
+    strengths, systems = _library(absorber, seed)
+    chosen = (draws[:, 0] * strengths.size).astype(np.int64)
     strength, z = strengths[chosen], z.copy()
-    if clouds:
-        picked = {name: getattr(clouds, name)[chosen] for name in ("velocity_kms", "b_kms", "columns")}
-        phases = replace(clouds, row=row, system=np.arange(row.size), z=z, **picked)
-        lines = imprint(phases, transmission, spectra.wave, spectra.pixel_lsf_sigma_kms())
-        first = lines[lines["transition"] == TRANSITIONS.index(absorber.transitions[0])]
-        z[first["system"]], strength[first["system"]] = (
-            first["wave"] / REST_WAVE[first["transition"]] - 1,
-            first["ew_rest"],
-        )
+    if not absorber.is_hydrogen:
+        placed, lsf_sigma_kms = z.copy(), spectra.pixel_lsf_sigma_kms()
+        for gas in _mock_gas(seed):
+            which = np.flatnonzero(systems[chosen] < gas.system.size)  # the first systems have both kinds of gas
+            phases = replace(gas.take(systems[chosen[which]]), row=row[which], system=which, z=placed[which])
+            lines = imprint(phases, transmission, spectra.wave, lsf_sigma_kms)
+            first = lines[lines["transition"] == TRANSITIONS.index(absorber.transitions[0])]
+            z[first["system"]] = first["z"]
     elif absorber.name == "DLA":
         imprint_strong_systems(transmission, spectra.wave, row, z, strength)
     else:

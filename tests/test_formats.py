@@ -46,6 +46,12 @@ def mock_spectra(survey, count=1):
 def write(name, directory, count=1):
     survey, writer = FORMATS[name]
     spectra, continuum = mock_spectra(survey, count)
+    if survey == "weave-l1":  # which widens its gaps
+        spectra = replace(
+            spectra,
+            ivar=np.where(spectra.ivar > 0, spectra.ivar, np.float32(1)),
+            flux=np.where(spectra.ivar > 0, spectra.flux, continuum),
+        )
     spectra = spectra.divided_by(continuum) if name == "UVES_popler" else spectra
     directory.mkdir(exist_ok=True)
     writer(directory, spectra)

@@ -7,7 +7,7 @@ import pytest
 from conftest import qsoscan
 from keras import ops
 
-from qsoscan.errors import SetupError, WorkerFailure
+from qsoscan.errors import JobFailure, SetupError
 from qsoscan.networks import layout
 from qsoscan.networks.runtime import compile_inference, prefetch
 from qsoscan.networks.store import SHIPPED, build_model, load_network
@@ -54,7 +54,7 @@ def test_workers_supply_the_same_examples_and_their_failure_ends_the_run():
     make_examples, seeds = lines.recipe(SHIPPED).make_examples, [(1, 1), (1, 2), (1, 3)]
     with open_supply(make_examples, workers=0) as supply:
         expected = sorted(inputs.sum() for inputs, _ in supply(seeds))
-    with pytest.raises(WorkerFailure), open_supply(make_examples, workers=2) as supply:
+    with pytest.raises(JobFailure), open_supply(make_examples, workers=2) as supply:
         assert sorted(inputs.sum() for inputs, _ in supply(seeds)) == pytest.approx(expected, rel=1e-4)
         next(supply([(-1,)]))
 

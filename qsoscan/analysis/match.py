@@ -1,5 +1,6 @@
 """A catalog beside a published one: what was recovered, what was missed, and what is new."""
 
+import logging
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +19,7 @@ from qsoscan.catalog.stored import StoredCatalog
 from qsoscan.errors import SetupError
 from qsoscan.physics.atomic import C_KMS, FWHM_PER_SIGMA, ION_OF, IONS, OSCILLATOR, REST_WAVE, TRANSITIONS
 
+log = logging.getLogger(__name__)
 STATUSES = ("recovered", "missed", "not_searched", "no_spectrum", "new")
 MIN_WINDOW_KMS, WINDOW_FWHMS, LIMIT_SIGMA, MIN_GOOD_SHARE = 150.0, 1.5, 3.0, 0.7
 TABLE_SUFFIXES = (".ecsv", ".csv", ".fits")
@@ -52,6 +54,8 @@ def match(settings: MatchSettings) -> dict[str, Any]:
     ions = [spelled(settings.ion)] if settings.ion else [ion for ion in dict.fromkeys(published.ion.tolist()) if ion]
     if not np.isin(published.ion, ions).any():
         raise SetupError(f"{settings.published} lists no absorber of {settings.ion or 'an ion that qsoscan finds'}")
+    if unknown := int((published.ion == "").sum()):
+        log.warning(f"left out {unknown:,} rows of {settings.published}, whose ions qsoscan does not search for")
     with StoredCatalog(settings.catalog) as catalog:
         catalog.dataset("lines")
         quasars = Quasars(catalog)

@@ -61,7 +61,9 @@ def read_published(
         implied = ion or z_columns[z_name] or IMPLIED_IONS.get(table.first_of(IMPLIED_IONS) or "")
         if "ion" not in table and not implied:
             raise ValueError("it has no `ion` column; give --ion")
-        names = table.text("ion").astype(str) if "ion" in table else np.full(table.size, implied)
+        names = (
+            np.strings.decode(table.text("ion"), errors="replace") if "ion" in table else np.full(table.size, implied)
+        )
         if name := table.first_of(NAME_COLUMNS):
             keys = {"plate": _sdss_keys(table.text(name)), "id": table.text(name)} | keys
         values = {

@@ -11,6 +11,7 @@ from qsoscan.readers.source import join_rows
 
 SAME_PLACE_ARCSEC = 1.5
 SAME_REDSHIFT = 0.1  # in ln(1 + z): keeps apart the files that share a dummy position
+NEIGHBOURS = 4
 ARCSEC = np.pi / 180 / 3600
 
 
@@ -69,16 +70,23 @@ def _label(spectra: np.ndarray) -> np.ndarray:
     keyed, others = np.flatnonzero(spectra["targetid"] > 0), np.flatnonzero(spectra["targetid"] <= 0)
     keyed = keyed[np.argsort(spectra["targetid"][keyed])]
     others = others[np.lexsort((spectra["z_qso"][others], spectra["id"][others]))]
-    links = []
-    for rows, key in ((keyed, spectra["targetid"][keyed]), (others, spectra[["id", "z_qso"]][others])):
-        links.append(np.stack((rows[:-1], rows[1:]))[:, key[1:] == key[:-1]])
-
     placed = np.flatnonzero(_is_placed(spectra["ra"], spectra["dec"]))
-    radius = SAME_PLACE_ARCSEC * ARCSEC
-    depth = np.log1p(spectra["z_qso"][placed]) * (radius / SAME_REDSHIFT)
-    points = np.column_stack((_on_sphere(spectra["ra"][placed], spectra["dec"][placed]), depth))
+    places = np.column_stack([spectra[name][placed] for name in ("ra", "dec", "z_qso")])
+    order = np.lexsort(places.T)
+    placed, places = placed[order], places[order]
+    is_repeat = (places[1:] == places[:-1]).all(axis=1)
+    names, targetid = spectra[["id", "z_qso"]][others], spectra["targetid"][keyed]
+    runs = (keyed, targetid[1:] == targetid[:-1]), (others, names[1:] == names[:-1]), (placed, is_repeat)
+    links = [np.stack((rows[:-1], rows[1:]))[:, is_same] for rows, is_same in runs]
+
+    # Without exact repeats, and only to a few neighbours: all the pairs among many copies would be too many.
+    distinct, radius = np.flatnonzero(np.append(True, ~is_repeat)[: placed.size]), SAME_PLACE_ARCSEC * ARCSEC
+    ra, dec, z_qso = places[distinct].T
+    points = np.column_stack((_on_sphere(ra, dec), np.log1p(z_qso) * (radius / SAME_REDSHIFT)))
     tree = KDTree(points, balanced_tree=False, compact_nodes=False)
-    links.append(placed[tree.query_pairs(radius, output_type="ndarray").T])
+    near = tree.query(points[tree.indices], range(2, 2 + NEIGHBOURS), distance_upper_bound=radius)[1]
+    own, rank = np.nonzero(near < distinct.size)
+    links.append(placed[distinct[np.stack((tree.indices[own], near[own, rank]))]])
     first, second = np.concatenate(links, axis=1)
     graph = coo_array((np.ones(first.size, bool), (first, second)), (spectra.size, spectra.size))
     return connected_components(graph, directed=False)[1].astype(np.int64)

@@ -110,6 +110,13 @@ def _on_tensorflow() -> bool:
     return keras.backend.backend() == "tensorflow"
 
 
+def precision_policy() -> str:
+    """The one with which networks are built now."""
+    import keras
+
+    return keras.config.dtype_policy().name
+
+
 def xla_choices() -> tuple[bool, ...]:
     return (False, True) if _on_tensorflow() else (True,)
 

@@ -23,7 +23,7 @@ BEND_ERROR, BEND_CELLS = 0.2, 4
 MEASUREMENT = np.dtype(
     [("low", "f8"), ("high", "f8"), ("centre", "f8"), ("ew", "f8"), ("ew_err", "f8"), ("continuum_err", "f8"),
      ("tau", "f8"), ("tau_err", "f8"), ("masked_share", "f8"), ("excess_variance", "f8"), ("missing", "f8"),
-     ("crossing", "f8"), ("cut", "?")]
+     ("crossing", "f8"), ("variance", "f8"), ("cut", "?")]
 )  # fmt: skip
 
 
@@ -38,14 +38,16 @@ def measure_features(
     in_trough = np.ascontiguousarray(features["in_trough"])
     baseline, fractional_err, measured["excess_variance"] = local_levels(strip, outputs, low, high, in_trough)
     low, high, centre = (position - strip.origin[row] for position in (low, high, centre))
-    sums = np.empty((features.size, 6))
+    sums = np.empty((features.size, 7))
     for batch, rows in gridded.batch_rows():
         part = slice(*np.searchsorted(row, [rows.start, rows.stop]))
         _sum_windows(
             batch.flux, batch.ivar, unshifted_pixel(pixel_edges(batch.wave)), level[rows], gridded.shift[rows],
             row[part] - rows.start, low[part], high[part], centre[part], half_width[part], baseline[part], sums[part],
         )  # fmt: skip
-    ew, ew_err, centroid, measured["tau"], measured["tau_err"], measured["masked_share"] = sums.T
+    ew, ew_err, centroid, measured["tau"], measured["tau_err"], measured["masked_share"], spread = sums.T
+    lsf_pixels = strip.lsf_pixels[features["centre"].astype(np.int64) // FOLD]
+    measured["variance"] = np.maximum(spread - lsf_pixels**2, 0) * PIXEL_KMS**2
     trust = np.maximum(ew, 0) ** 2 / (ew**2 + (CENTROID_SNR * ew_err) ** 2)
     measured["centre"] = centre + trust * (centroid.clip(low, high) - centre)
     measured["low"], measured["high"], measured["ew"], measured["ew_err"] = low, high, ew, ew_err
@@ -80,7 +82,7 @@ def _sum_windows(
     sums: np.ndarray,
 ) -> None:
     """Fill `sums` with each window's equivalent width, its error and centroid (the paper's equations 2 and 8),
-    its integrated apparent optical depth with error, and the share of the line that is masked."""
+    its integrated apparent optical depth with error, the share of the line that is masked, and its variance."""
     width, depth, variance, shape = np.empty((4, edges.size))
     for line in range(row.size):
         spectrum, offset = row[line], shift[row[line]]
@@ -88,7 +90,7 @@ def _sum_windows(
         while last < edges.size - 1 and edges[last] < high[line] + offset:
             last += 1
         own_level = level[spectrum]
-        ew = ew_variance = moment = good_shape = all_shape = 0.0
+        ew = ew_variance = moment = second_moment = good_shape = all_shape = 0.0
         for pixel in range(first, last):
             left, right = max(edges[pixel] - offset, low[line]), min(edges[pixel + 1] - offset, high[line])
             distance = (left + right) / 2 - centre[line]
@@ -104,9 +106,10 @@ def _sum_windows(
             ew += width[pixel] * depth[pixel]
             ew_variance += width[pixel] ** 2 * variance[pixel]
             moment += width[pixel] * depth[pixel] * distance
+            second_moment += width[pixel] * depth[pixel] * distance * distance
             good_shape += width[pixel] * shape[pixel]
         if good_shape == 0:
-            sums[line] = 0.0, np.inf, centre[line], 0.0, np.inf, 1.0
+            sums[line] = 0.0, np.inf, centre[line], 0.0, np.inf, 1.0, 0.0
             continue
         # The logarithm of noisy flux is biased, so optical depth is expanded about a Gaussian of the same area.
         tau = tau_variance = 0.0
@@ -119,5 +122,5 @@ def _sum_windows(
         centroid = centre[line] + (moment / ew if ew > 0 else 0.0)
         sums[line] = (
             ew * filled, np.sqrt(ew_variance) * filled, centroid, tau * filled, np.sqrt(tau_variance) * filled,
-            1 - 1 / filled,
+            1 - 1 / filled, second_moment / ew - (moment / ew) ** 2 if ew > 0 else 0.0,
         )  # fmt: skip

@@ -5,14 +5,14 @@ from pathlib import Path
 
 import numpy as np
 
-from qsoscan.networks.runtime import Inference, compile_inference, input_buffer
+from qsoscan.networks.runtime import Inference, compile_inference, input_buffer, precision_policy
 from qsoscan.networks.store import StoredNetwork, load_network
 from qsoscan.pipeline.continuum import Cells, Continuum, fit_continuum
 from qsoscan.pipeline.strip import Strip
 
 # Each of the first four learns from the output of those before it.
 NETWORKS = ("continuum", "lines", "screen", "judge", "dlas", "forest")
-_compiled: dict[str, Inference] = {}
+_compiled: dict[tuple[str, str], Inference] = {}
 
 
 def load_networks(directory: Path | None, names: tuple[str, ...] = NETWORKS) -> dict[str, StoredNetwork]:
@@ -25,10 +25,10 @@ class Networks:
 
     def infer(self, name: str) -> Inference:
         """Built on first use, as most runs have no echelle spectrum, and then kept for the life of the process."""
-        stored = self.stored[name]
-        if stored.card["sha256"] not in _compiled:
-            _compiled[stored.card["sha256"]] = compile_inference(stored.build())
-        return _compiled[stored.card["sha256"]]
+        key = self.stored[name].card["sha256"], precision_policy()
+        if key not in _compiled:
+            _compiled[key] = compile_inference(self.stored[name].build())
+        return _compiled[key]
 
     def continuum(self, cells: Cells) -> Continuum:
         return fit_continuum(cells, self._infer_padded("continuum", cells.network_inputs(), 8))

@@ -25,6 +25,8 @@ CENTRE_FLOOR_KMS, CENTRE_ERROR_PER_WIDTH = 3.0, 0.18
 # A typical cloud has a central optical depth of one at this equivalent width, whatever the resolution shows.
 SATURATION_KMS = 22.0
 MIN_COLUMN_SNR = 4.0
+# Above this S/N, the second moment of a line is a better measure of its width than the U-Net's estimate.
+WIDTH_SNR = 20.0
 
 
 def make_rows(
@@ -99,7 +101,10 @@ def _absorber_rows(
     total_precision = np.bincount(ion, precision)
     mean_base = np.bincount(ion, precision * base) / total_precision
     z = gridded.observed_wave(row, mean_base + OFFSETS[REAL, transition[first]]) / REST_WAVE[transition[first]] - 1
-    sigma_v = np.sqrt(contenders.variance[contender, PHASE[transition[first]]]) * PIXEL_KMS
+    expected = contenders.variance[contender, PHASE[transition[first]]] * PIXEL_KMS**2
+    signal = (np.maximum(own["ew"], 0) ** 2 * share**8 * (own["masked_share"] == 0))[first]
+    trust = signal / (signal + (WIDTH_SNR * own["ew_err"][first]) ** 2)
+    sigma_v = np.sqrt(expected + trust * (own["variance"][first] - expected))
     noise_kms = np.minimum(total_precision**-0.5, sigma_kms[first])
     z_err_kms = np.sqrt(noise_kms**2 + (CENTRE_ERROR_PER_WIDTH * sigma_v) ** 2 + CENTRE_FLOOR_KMS**2)
 

@@ -52,7 +52,7 @@ class NamedColumns:
         try:
             return values.astype(np.float64)
         except ValueError:
-            values = np.strings.replace(values, b",", b".")
+            values = np.strings.replace(np.strings.replace(values, b",", b"."), "\N{MINUS SIGN}".encode(), b"-")
             values = np.where(np.isin(np.strings.lower(values), np.array(MISSING, "S")), b"nan", values)
         try:
             return values.astype(np.float64)
@@ -129,7 +129,7 @@ def _rows(stream: Iterable[str], delimiter: str, header_line: int, width: int, i
     for fields in reader:
         if not (fields and fields[0].strip()) and not "".join(fields).strip():
             continue
-        if fields[0].startswith(("#", "\x1a")):
+        if fields[0].startswith(("#", "```", "\x1a")):
             continue
         number = header_line + reader.line_num
         if len(fields) != width and (len(fields) <= max(indices) or "".join(fields[width:]).strip()):

@@ -21,7 +21,7 @@ MAX_TITLE_LINES, MAX_LINE_CHARACTERS, READ_CHARACTERS = 2000, 4096, 1 << 22
 MIN_COLUMNS, CONFIRMING_ROWS = 2, 2
 # Semicolons and tabs come before commas, which may be decimal.
 DELIMITERS = (";", "\t", "|", ",", " ")
-_EMPTY_ROW = re.compile(r"^[ \t,;|\x1a]+(#.*)?$", re.MULTILINE)
+_EMPTY_ROW = re.compile(r"^[ \t,;|`\x1a]+(#.*)?$", re.MULTILINE)
 _UNIT = re.compile(r"\s*[(\[]([^()\[\]]*)[)\]]")
 
 

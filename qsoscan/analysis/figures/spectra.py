@@ -19,6 +19,7 @@ WAVE_LABEL = "Observed vacuum wavelength (Å)"
 PANEL_PIXELS, PANEL_KMS, MAX_PANELS = 1600, 80_000.0, 4
 FOREST_PANEL_KMS, MAX_FOREST_PANELS = 7000.0, 8
 STACK_KMS, MAX_STACKED = 1000.0, 12
+LABEL_BOX = {"facecolor": "white", "edgecolor": "none", "alpha": 0.8, "pad": 1}
 Span = tuple[float, float]
 
 
@@ -110,7 +111,8 @@ def draw_system(
         axis.lines[0].set_linewidth(0.9)
         axis.axhline(1, color=MODEL, linewidth=0.8)
         axis.axvline(0, color=NAMED, linewidth=0.6, linestyle=":")
-        axis.text(0.02, 0.12, name.replace("_", " "), transform=axis.transAxes, color=NAMED)
+        axis.text(0.02, 0.12, name.replace("_", " "), transform=axis.transAxes, color=NAMED, bbox=LABEL_BOX)
+        axis.locator_params("x", nbins=5)
         axis.set(xlim=(-STACK_KMS, STACK_KMS), ylim=(-0.1, 1.2 + min(2 * np.nanmedian(np.append(error, 0)), 1)))
     for axis in axes[len(names) :]:
         axis.set_visible(False)

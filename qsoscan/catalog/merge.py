@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 from collections import Counter
 from collections.abc import Sequence
 from itertools import takewhile
@@ -16,11 +17,14 @@ from qsoscan.catalog.schema import FORMAT_VERSION, SCHEMAS
 from qsoscan.catalog.shards import Part
 from qsoscan.catalog.summary import Summary
 
+FLUSH_BYTES = 1 << 27
+
 
 class Output(io.FileIO):
     """Keeps a failure to write until it is closed: HDF5 cannot recover from one, as on a full disk."""
 
     failure: OSError | None = None
+    _unflushed_bytes = 0
 
     def write(self, data: Any) -> int:
         left = memoryview(data).cast("B")
@@ -30,6 +34,10 @@ class Output(io.FileIO):
                 left = left[super().write(left) :]
         except OSError as cause:
             self.failure = cause
+        self._unflushed_bytes += size
+        if self._unflushed_bytes > FLUSH_BYTES:  # the disk starts on them now, and not only at the final flush
+            os.posix_fadvise(self.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+            self._unflushed_bytes = 0
         return size
 
     def truncate(self, size: int | None = None) -> int:

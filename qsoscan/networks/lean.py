@@ -62,9 +62,9 @@ def _small_weights() -> Any:
     return keras.initializers.VarianceScaling(0.7)
 
 
-def _refine(features: Any, times: int = 1, size: int = 3) -> Any:
+def _refine(features: Any, times: int = 1) -> Any:
     for _ in range(times):
-        features = features + Convolution(features.shape[-1], size)(features)
+        features = features + Convolution(features.shape[-1], 3)(features)
     return features
 
 
@@ -99,14 +99,14 @@ def build_continuum(
     return keras.Model(cells, layers.Reshape((layout.CELLS, -1), dtype="float32")(outputs))
 
 
-def build_lines(filters: int = 16, deep_filters: int = 16, fine_layers: int = 1, last_size: int = 3) -> keras.Model:
+def build_lines(filters: int = 16, deep_filters: int = 16, fine_layers: int = 1) -> keras.Model:
     """A U-Net of three levels, over any whole number of LINE_STRIDE_CELLS. The finest level costs the most."""
     cells = keras.Input((1, None, layout.LINE_INPUTS))
     fine = _refine(Convolution(filters, 3)(cells), fine_layers // 2)
     middle = _refine(_down(fine, deep_filters, 2))
     coarse = _refine(_down(middle, deep_filters, 4), 2)
     middle = _refine(middle + _up(coarse, deep_filters, 4))
-    fine = _refine(fine + _up(middle, filters, 2), fine_layers - fine_layers // 2, last_size)
+    fine = _refine(fine + _up(middle, filters, 2), fine_layers - fine_layers // 2)
     return keras.Model(cells, _head(fine, layout.FOLD * len(layout.LINE_OUTPUTS)))
 
 

@@ -16,7 +16,7 @@ from qsoscan.pipeline.strip import Strip
 MIN_SYSTEM_PROBABILITY = 0.4
 MIN_LINE_PROBABILITY = 0.3  # given its system
 # Noise makes many faint pairs, so a faint system must be likelier to get a name: its lines' joint S/N, and the bar.
-NAMING_SNR, NAMING_PROBABILITY = (4.0, 8.0), (0.88, MIN_SYSTEM_PROBABILITY)
+NAMING_SNR, NAMING_PROBABILITY = (4.5, 8.0), (0.92, MIN_SYSTEM_PROBABILITY)
 # A system this likely stands even when likelier ones explain all but one of its lines, or all lie in troughs.
 SURE_PROBABILITY = 0.55
 # The U-Net's odds allow for the line being part of a system; they fall once none is found.

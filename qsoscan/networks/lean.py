@@ -3,7 +3,6 @@
 Spectra are images one pixel high: TensorFlow fuses convolution, bias and activation only in two dimensions.
 """
 
-from collections.abc import Sequence
 from typing import Any
 
 import keras
@@ -110,7 +109,7 @@ def build_lines(filters: int = 16, deep_filters: int = 16, fine_layers: int = 1)
     return keras.Model(cells, _head(fine, layout.FOLD * len(layout.LINE_OUTPUTS)))
 
 
-def _sliding_window(inputs: Any, filters: int, dilations: Sequence[int]) -> Any:
+def _sliding_window(inputs: Any, filters: int, dilations: tuple[int, ...]) -> Any:
     """Features of the window about each place, for all places at once: dilation stands in for pooling's strides."""
     features = Convolution(filters, 3)(inputs)
     for dilation in dilations:
@@ -118,9 +117,9 @@ def _sliding_window(inputs: Any, filters: int, dilations: Sequence[int]) -> Any:
     return features
 
 
-def build_dlas(filters: int = 32, dilations: Sequence[int] = (1, 4, 8)) -> keras.Model:
+def build_dlas(filters: int = 32) -> keras.Model:
     steps = keras.Input((1, layout.DLA_STEPS, layout.DLA_INPUTS))
-    return keras.Model(steps, _head(_sliding_window(steps, filters, dilations), len(layout.DLA_OUTPUTS)))
+    return keras.Model(steps, _head(_sliding_window(steps, filters, (1, 2, 4, 8, 1)), len(layout.DLA_OUTPUTS)))
 
 
 def build_forest(filters: int = 48) -> keras.Model:

@@ -17,11 +17,7 @@ from qsoscan.files import atomic_path
 from qsoscan.networks.layout import LAYOUTS, SEARCH_REST_RANGE, Z_QSO_RANGE
 
 FORMAT_VERSION = 2
-# The shapes that were fixed in format 1, whose cards do not name them.
-FORMAT_1_SHAPES: dict[str, dict[str, Any]] = {
-    "continuum-lean": {"fold": 4, "last_layers": 2},
-    "dlas-lean": {"dilations": [1, 2, 4, 8, 1]},
-}
+FORMAT_1_CONTINUUM = {"fold": 4, "last_layers": 2}  # fixed in that format, so its cards do not name them
 SHIPPED = Path(__file__).parent / "weights"
 
 
@@ -100,8 +96,8 @@ def load_network(directory: Path | None, network: str, architecture: str = "lean
             raise ValueError("the weights are not those that the card describes")
         if card["layout"] != _layout(network, architecture):
             raise ValueError("it was trained on another grid or other inputs")
-        if card["format_version"] == 1:
-            card["hyperparameters"] |= FORMAT_1_SHAPES.get(card_path.stem, {})
+        if card["format_version"] == 1 and (network, architecture) == ("continuum", "lean"):
+            card["hyperparameters"] |= FORMAT_1_CONTINUUM
         return StoredNetwork(card, list(np.load(io.BytesIO(archive)).values()))
     except (OSError, ValueError, KeyError, zipfile.BadZipFile) as cause:
         raise SetupError(f"cannot use {card_path}: {cause}") from cause

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from qsoscan.analysis.bench.floors import count_operations
 from qsoscan.networks import runtime
 from qsoscan.networks.layout import PAPER_REST_WAVE
 from qsoscan.networks.store import build_model
@@ -64,14 +65,18 @@ class Recording(Networks):
         return record
 
 
-def lean_steps(networks: Networks, search: Callable[[Networks], int], on_gpu: bool) -> list[Step]:
-    """Each survey network on what `search` gives it: its first chunk or, on a GPU, many joined into one batch."""
-    searched, steps = search(recording := Recording(networks)), []
+def lean_steps(networks: Networks, search: Callable[[Networks], int], on_gpu: bool) -> dict[str, tuple[Step, float]]:
+    """Each survey network on what `search` gives it: its first chunk or, on a GPU, many joined into one batch.
+
+    With each comes its number of floating-point operations for a spectrum.
+    """
+    searched, steps = search(recording := Recording(networks)), {}
     chunks = {name: batches if on_gpu else batches[:1] for name, batches in recording.inputs.items()}
     count = min(sum(map(len, chunks["continuum"])), searched)
-    for name in chunks.keys() - {"forest"}:
+    for name in (name for name in chunks if name != "forest"):
         inputs = np.concatenate(chunks[name], axis=2 if name == "lines" else 0)
-        steps.append(_step(runtime.compile_graph(networks.stored[name].build()), inputs, count))
+        model = networks.stored[name].build()
+        steps[name] = _step(runtime.compile_graph(model), inputs, count), count_operations(model, inputs.shape) / count
     return steps
 
 

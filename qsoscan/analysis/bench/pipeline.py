@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from qsoscan.analysis.bench.floors import bytes_read, operations_per_second, read_bytes_per_second
 from qsoscan.analysis.bench.network_rates import fastest_paper_steps, lean_steps, rate, serial_rate
 from qsoscan.analysis.bench.readers import time_readers
 from qsoscan.analysis.bench.workloads import BenchSettings, in_new_process, scratch_directory
@@ -48,10 +49,14 @@ def time_pipeline(settings: BenchSettings) -> dict[str, Any]:
         searched = run_once()  # compiles, and fills the page cache
         if not searched:
             raise SetupError(f"no quasar could be searched in {', '.join(inputs)}")
+        read_before = bytes_read()
         run_once(stages := Stopwatch())
+        read_seconds = (bytes_read() - read_before) / read_bytes_per_second(list_inputs(inputs))
         peak_mb, on_gpu = peak_memory_mb(), placement.device != "cpu"
         paper = fastest_paper_steps(on_gpu)
-        alone = serial_rate(lean_steps(networks, lambda using: run_once(None, using), on_gpu))
+        lean = lean_steps(networks, lambda using: run_once(None, using), on_gpu)
+        alone = {name: 1 / serial_rate([step]) for name, (step, _) in lean.items()}
+        matrix_rate = operations_per_second()
         # In turns, so that a change in the machine's load falls on both.
         ours, theirs = [], []
         for _ in range(settings.rounds):
@@ -60,18 +65,25 @@ def time_pipeline(settings: BenchSettings) -> dict[str, Any]:
         readers = {} if settings.inputs else {"readers": time_readers(networks, scratch, count, settings.seed)}
     our_rate, paper_rate = statistics.median(ours), statistics.median(theirs)
     return {
-        "set-up": {"cpu": _cpu_name(), **vars(placement), "quasars": searched}
+        "set-up": {"cpu": _cpu_name(), **vars(placement), "quasars": searched, "GFLOP/s": matrix_rate / 1e9}
         | {f"paper {name}": setting for name, (setting, _) in paper.items()},
         **readers,
         "stages": {
             stage: {"microseconds_per_spectrum": 1e6 * seconds / searched, "spectra_per_second": searched / seconds}
             for stage, seconds in stages.seconds.items()
         },
+        "microseconds per spectrum, beside the floor": {
+            "read": {"measured": 1e6 * stages.seconds["read"] / searched, "floor": 1e6 * read_seconds / searched},
+            **{
+                f"{name} network": {"measured": 1e6 * alone[name], "floor": 1e6 * operations / matrix_rate}
+                for name, (_, operations) in lean.items()
+            },
+        },
         "result": {
             "end to end, spectra per second": our_rate,
             "paper networks alone, spectra per second": paper_rate,
             "ratio": our_rate / paper_rate,
-            "lean networks alone, spectra per second": alone,
+            "lean networks alone, spectra per second": 1 / sum(alone.values()),
             "peak memory, MB": peak_mb,
         },
     }

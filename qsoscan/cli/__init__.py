@@ -32,6 +32,9 @@ class Commands(click.Group):
 @click.version_option(__version__)
 def main() -> None:
     """Make absorber catalogs from quasar survey archives."""
+    # Before numpy loads. Its matrices here are small, and idle BLAS threads spin on the cores of other ranks.
+    for library in ("OPENBLAS", "MKL"):
+        os.environ.setdefault(f"{library}_NUM_THREADS", "1")
     # On its own descriptor: standard error is silenced while TensorFlow loads, and other ranks may report meanwhile.
     handler = logging.StreamHandler(os.fdopen(os.dup(2), "w", errors="backslashreplace"))
     handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%H:%M:%S"))

@@ -10,13 +10,15 @@ from keras import layers, ops
 
 from qsoscan.networks import layout
 
+MAX_PLAIN_DILATION = 4  # for a fixed length, a dilated kernel is quicker than rows this short
+
 
 class Convolution(layers.Layer):
     """A convolution along the spectrum whose kernel is stored as a matrix, which the Muon optimizer needs."""
 
     def __init__(self, filters: int, size: int, stride: int = 1, relu: bool = True, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.filters, self.size, self.stride, self.relu = filters, size, stride, relu
+        self.filters, self.size, self.stride, self.relu, self.dilation = filters, size, stride, relu, 1
 
     def build(self, input_shape: tuple[int, ...]) -> None:
         shape = (self.size * input_shape[-1], self.filters)
@@ -25,7 +27,9 @@ class Convolution(layers.Layer):
 
     def call(self, features: Any) -> Any:
         kernel = ops.reshape(self.kernel, (1, self.size, -1, self.filters))
-        features = ops.add(ops.conv(features, kernel, (1, self.stride), "same"), self.bias)
+        features = ops.add(
+            ops.conv(features, kernel, (1, self.stride), "same", dilation_rate=(1, self.dilation)), self.bias
+        )
         return ops.relu(features) if self.relu else features
 
 
@@ -37,6 +41,8 @@ class DilatedConvolution(Convolution):
         self.dilation = dilation
 
     def call(self, features: Any) -> Any:
+        if self.dilation <= MAX_PLAIN_DILATION and features.shape[-2]:
+            return super().call(features)
         count, channels = ops.shape(features)[0], features.shape[-1]
         wrapped = ops.reshape(features, (count, -1, self.dilation, channels))
         kernel = ops.reshape(self.kernel, (self.size, 1, channels, self.filters))

@@ -37,6 +37,7 @@ def time_pipeline(settings: BenchSettings) -> dict[str, Any]:
         if not inputs:
             archive, population = scratch / "archive", replace(STANDARD_WORKLOAD, survey=settings.survey)
             in_new_process(write_archive, archive, population, count, settings.seed)
+            os.sync()  # or the writing would go on during the timing
             inputs = (str(archive),)
             if settings.survey == "weave":  # its files hold no redshifts
                 options = replace(settings, redshifts=archive / "truth.fits").read_options()
@@ -49,9 +50,6 @@ def time_pipeline(settings: BenchSettings) -> dict[str, Any]:
         searched = run_once()  # compiles, and fills the page cache
         if not searched:
             raise SetupError(f"no quasar could be searched in {', '.join(inputs)}")
-        read_before = bytes_read()
-        run_once(stages := Stopwatch())
-        read_seconds = (bytes_read() - read_before) / read_bytes_per_second(list_inputs(inputs))
         peak_mb, on_gpu = peak_memory_mb(), placement.device != "cpu"
         paper = fastest_paper_steps(on_gpu)
         lean = lean_steps(networks, lambda using: run_once(None, using), on_gpu)
@@ -62,6 +60,9 @@ def time_pipeline(settings: BenchSettings) -> dict[str, Any]:
         for _ in range(settings.rounds):
             ours.append(rate(run_once, 0))
             theirs.append(serial_rate(step for _, step in paper.values()))
+        read_before = bytes_read()
+        run_once(stages := Stopwatch())
+        read_seconds = (bytes_read() - read_before) / read_bytes_per_second(list_inputs(inputs))
         readers = {} if settings.inputs else {"readers": time_readers(networks, scratch, count, settings.seed)}
     our_rate, paper_rate = statistics.median(ours), statistics.median(theirs)
     return {
@@ -100,6 +101,8 @@ def files_to_catalog(
             shards[unit.number].write(tables)
     with writing("write and merge"):
         merge_parts([shard for _, shard in sorted(shards.items())], scratch / "catalog.h5", {})
+        for shard in shards.values():
+            shard.path.unlink()
     with StoredCatalog(scratch / "catalog.h5") as catalog:
         return catalog.summary["spectra"].get("ok", 0)
 

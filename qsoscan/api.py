@@ -17,8 +17,8 @@ from qsoscan.catalog.keys import join_tables
 from qsoscan.catalog.schema import FAILED_FILE_STATUSES, SCHEMAS, TABLES
 from qsoscan.catalog.stored import StoredCatalog
 from qsoscan.cluster.plan import Unit
+from qsoscan.cluster.scanning import scan_units
 from qsoscan.cluster.settings import Reading
-from qsoscan.cluster.work import scan_units
 from qsoscan.errors import SetupError, UnreadableFile
 from qsoscan.networks.layout import Z_QSO_RANGE
 from qsoscan.networks.runtime import import_keras_quietly

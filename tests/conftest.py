@@ -17,8 +17,9 @@ from qsoscan.catalog.schema import TABLES
 from qsoscan.cli import main
 from qsoscan.cluster.local import available_cores
 from qsoscan.cluster.plan import Unit
+from qsoscan.cluster.scanning import scan_units
 from qsoscan.cluster.signals import STOP_SIGNALS
-from qsoscan.cluster.work import bind_once, scan_units
+from qsoscan.cluster.work import bind_once
 from qsoscan.mocks.sightlines import Population
 from qsoscan.mocks.writers import write_archive
 from qsoscan.pipeline.feed import Feed, ReadOptions
@@ -79,7 +80,7 @@ def coadd(archive_copy):
 def long_archive(archive, tmp_path_factory):
     """Hard links to the same files, enough to be interrupted."""
     root = tmp_path_factory.mktemp("long")
-    for number in range(100):
+    for number in range(160):
         shutil.copytree(archive / ("desi" if number % 10 else "sdss"), root / f"{number:03d}", copy_function=os.link)
     return root
 

@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 from conftest import qsoscan
 
-from qsoscan.analysis.continuum_scores import affe
-from qsoscan.analysis.matching import Outcome, match_lines
+from qsoscan.analysis.evaluate.continuum_scores import affe
+from qsoscan.analysis.evaluate.matching import Outcome, match_lines
+from qsoscan.analysis.evaluate.real_scores import each_quasar, score_real_spectra
+from qsoscan.analysis.evaluate.scores import score_lines
 from qsoscan.analysis.published import read_published
-from qsoscan.analysis.real_scores import each_quasar, score_real_spectra
-from qsoscan.analysis.scores import score_lines
 from qsoscan.catalog.schema import TABLES
 from qsoscan.mocks.metals import LINE
 from qsoscan.mocks.sightlines import Population, mock_batches

@@ -15,7 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from qsoscan.cluster.plan import MAX_UNITS, Unit, cost_bytes, plan_units
-from qsoscan.cluster.work import _prefetch_if_slow, scan_units
+from qsoscan.cluster.scanning import _prefetch_if_slow, scan_units
 from qsoscan.errors import JobFailure, SetupError
 from qsoscan.networks import runtime
 from qsoscan.pipeline.feed import ReadOptions

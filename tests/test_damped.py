@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy.special import voigt_profile
 
-from qsoscan.analysis.damped_scores import DampedOutcomes
+from qsoscan.analysis.evaluate.damped_scores import DampedOutcomes
 from qsoscan.catalog.schema import Flag
 from qsoscan.mocks.hydrogen import resolved_damped_systems
 from qsoscan.mocks.metals import SYSTEM

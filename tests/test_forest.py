@@ -11,9 +11,9 @@ from conftest import assert_same_tables, qsoscan, read_tables
 from scipy.ndimage import gaussian_filter1d
 from scipy.special import voigt_profile
 
-from qsoscan.analysis.forest_matching import cddf_slope, detection_scores, match_components
-from qsoscan.analysis.forest_scores import score_real_forests
-from qsoscan.analysis.real_scores import each_quasar
+from qsoscan.analysis.evaluate.forest_matching import cddf_slope, detection_scores, match_components
+from qsoscan.analysis.evaluate.forest_scores import score_real_forests
+from qsoscan.analysis.evaluate.real_scores import each_quasar
 from qsoscan.catalog.schema import Flag
 from qsoscan.errors import SetupError
 from qsoscan.mocks.forest_files import read_forest_file

@@ -236,6 +236,40 @@ def test_plots_find_their_spectrum_or_say_why_not(archive_copy, tmp_path):
     )
 
 
+def test_a_catalog_with_nothing_searched_gives_empty_products_or_a_cause(archive_copy, tmp_path):
+    (tmp_path / "z.csv").write_text("plate,mjd,fiberid,z,ion\n1000,60000,2,0.1,CIV\n")
+    command("run", archive_copy, "-o", (catalog := tmp_path / "c.h5"), "--redshifts", tmp_path / "z.csv", "--jobs", 1)
+    for name in ("a.fits", "a.csv"):
+        command("export", catalog, "-o", tmp_path / name)
+    command("report", catalog, "-o", tmp_path / "a.html")
+    assert json.loads(command("match", catalog, tmp_path / "z.csv", "--json"))["absorbers"]["CIV"]["no_spectrum"] == 1
+    assert "no sightline" in command("stats", catalog, "-o", tmp_path / "stats", status=2)
+    assert "no searched" in command("inject", catalog, status=2)
+    assert "TARGETID" in command("export", catalog, "--format", "dlacat", "-o", tmp_path / "b.fits", status=2)
+    assert "z_out_of_range" in command("plot", catalog, "1000-60000-0002", "-o", tmp_path / "a.png", status=2)
+
+
+def test_sdss_masks_take_thing_ids_from_the_quasar_catalog(archive_catalog, tables, tmp_path):
+    (tmp_path / "q.csv").write_text(
+        "THING_ID,PLATE,MJD,FIBERID,Z\n" + "".join(f"{70 + row},1000,60000,{row + 1},2.5\n" for row in range(7))
+    )
+    for kind in ("dlacat", "balcat"):
+        command(
+            "export",
+            archive_catalog,
+            "--format",
+            kind,
+            "--quasars",
+            tmp_path / "q.csv",
+            "-o",
+            tmp_path / f"{kind}.fits",
+        )
+    dlas, bals = (rows[rows["spectrum"] >= 70] for rows in (tables["dlas"], tables["bals"]))
+    assert fitsio.read(tmp_path / "dlacat.fits", "DLACAT")["THING_ID"].tolist() == dlas["spectrum"].tolist()
+    counts = fitsio.read(tmp_path / "balcat.fits", "BALCAT")["NCIV_450"]
+    assert counts.tolist() == np.bincount(bals["spectrum"] - 70, minlength=7).tolist()
+
+
 def test_catalogs_of_format_1_open_whole(tmp_path):
     with api.open_catalog(FORMAT_1) as catalog:
         assert {name: len(table) for name, table in catalog.items()} == catalog.summary["rows"]

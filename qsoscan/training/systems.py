@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from keras import ops
 
-from qsoscan.analysis.matching import MIN_REAL_SNR, within_strict_tolerance
+from qsoscan.analysis.evaluate.matching import MIN_REAL_SNR, within_strict_tolerance
 from qsoscan.mocks.sightlines import MIN_LINE_SNR, Mocks
 from qsoscan.physics.atomic import REST_WAVE
 from qsoscan.pipeline.candidates import find_candidates

@@ -16,7 +16,8 @@ from qsoscan.catalog.merge import merge_parts
 from qsoscan.catalog.shards import Shard
 from qsoscan.catalog.stored import StoredCatalog
 from qsoscan.cluster.plan import plan_units
-from qsoscan.cluster.work import peak_memory_mb, scan_units
+from qsoscan.cluster.scanning import scan_units
+from qsoscan.cluster.work import peak_memory_mb
 from qsoscan.errors import SetupError
 from qsoscan.mocks.sightlines import STANDARD_WORKLOAD
 from qsoscan.mocks.writers import write_archive

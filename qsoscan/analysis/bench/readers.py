@@ -11,7 +11,7 @@ import numpy as np
 
 from qsoscan.analysis.bench.network_rates import rate
 from qsoscan.cluster.plan import Unit
-from qsoscan.cluster.work import scan_units
+from qsoscan.cluster.scanning import scan_units
 from qsoscan.mocks.other_formats import OTHER_FORMATS
 from qsoscan.mocks.sightlines import STANDARD_WORKLOAD, Population, draw_mocks
 from qsoscan.mocks.writers import SPECTRA_PER_FILE, write_archive

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
+from qsoscan.analysis.evaluate.forest_matching import MIN_LOG_NHI, Matched
 from qsoscan.analysis.figures.style import DATA, FAINT, MODEL, NAMED, panels
-from qsoscan.analysis.forest_matching import MIN_LOG_NHI, Matched
 from qsoscan.physics.components import LN_B, LOG_NHI
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from qsoscan.analysis.absorbers import ABSORBERS, Absorber, nearest
-from qsoscan.analysis.continuum_scores import mirrored
+from qsoscan.analysis.evaluate.continuum_scores import mirrored
 from qsoscan.analysis.inject.imprints import absorb, imprint_absorbers
 from qsoscan.analysis.inject.tallies import tally_completeness, tally_false_rates
 from qsoscan.catalog.keys import join_tables

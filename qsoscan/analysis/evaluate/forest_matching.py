@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 from scipy.optimize import brentq, linear_sum_assignment
 
-from qsoscan.analysis.scores import median, rates, ratio
+from qsoscan.analysis.evaluate.scores import median, rates, ratio
 from qsoscan.physics.components import LN_B, LOG_NHI, POSITION
 
 MATCH_KMS = 10.0

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from qsoscan.analysis.matching import Outcome
+from qsoscan.analysis.evaluate.matching import Outcome
 
 SNR_EDGES = (1.5, 2.0, 2.5, 3.0, 3.5, 4.5, 5.5, 7.0, 10.0, np.inf)
 SNR_4_BIN = SNR_EDGES.index(3.5)

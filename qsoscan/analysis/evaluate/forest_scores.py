@@ -9,10 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from qsoscan.analysis.figures.papers import draw_forest_scores
-from qsoscan.analysis.figures.style import Drawing, save
-from qsoscan.analysis.forest_labels import label_forest
-from qsoscan.analysis.forest_matching import (
+from qsoscan.analysis.evaluate.forest_matching import (
     Matched,
     blended,
     coverage_scores,
@@ -21,8 +18,11 @@ from qsoscan.analysis.forest_matching import (
     parameter_scores,
     population_scores,
 )
+from qsoscan.analysis.evaluate.scores import median
+from qsoscan.analysis.figures.papers import draw_forest_scores
+from qsoscan.analysis.figures.style import Drawing, save
+from qsoscan.analysis.forest_labels import label_forest
 from qsoscan.analysis.published import read_published
-from qsoscan.analysis.scores import median
 from qsoscan.catalog.schema import Tables
 from qsoscan.errors import SetupError
 from qsoscan.mocks.forests import ForestPopulation, forest_mocks

@@ -1,15 +1,15 @@
-"""All that `qsoscan evaluate` measures."""
+"""From the options of `qsoscan evaluate` to its figures."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from qsoscan.analysis.continuum_scores import linear_limit, score_published_pcas
+from qsoscan.analysis.evaluate.continuum_scores import linear_limit, score_published_pcas
+from qsoscan.analysis.evaluate.forest_scores import score_forest_mocks, score_real_forests
+from qsoscan.analysis.evaluate.mock_scores import score_mocks
+from qsoscan.analysis.evaluate.real_scores import each_quasar, score_real_spectra
 from qsoscan.analysis.figures.style import Drawing
-from qsoscan.analysis.forest_scores import score_forest_mocks, score_real_forests
-from qsoscan.analysis.mock_scores import score_mocks
 from qsoscan.analysis.outputs import refuse_existing
-from qsoscan.analysis.real_scores import each_quasar, score_real_spectra
 from qsoscan.cluster.local import available_cores
 from qsoscan.cluster.settings import Reading
 from qsoscan.errors import SetupError

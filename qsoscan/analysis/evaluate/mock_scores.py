@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from qsoscan.analysis import reference
-from qsoscan.analysis.continuum_scores import affe, on_native_pixels
-from qsoscan.analysis.damped_scores import MIN_RED_SNR, DampedOutcomes
+from qsoscan.analysis.evaluate import reference
+from qsoscan.analysis.evaluate.continuum_scores import affe, on_native_pixels
+from qsoscan.analysis.evaluate.damped_scores import MIN_RED_SNR, DampedOutcomes
+from qsoscan.analysis.evaluate.matching import Outcome, match_absorbers, match_lines
+from qsoscan.analysis.evaluate.scores import calibration, median, rates, ratio, score_lines
 from qsoscan.analysis.figures.papers import draw_line_scores
 from qsoscan.analysis.figures.style import Drawing, save
-from qsoscan.analysis.matching import Outcome, match_absorbers, match_lines
-from qsoscan.analysis.scores import calibration, median, rates, ratio, score_lines
 from qsoscan.catalog.schema import Flag, Tables
 from qsoscan.mocks.sightlines import Mocks, Population, Stream, mock_batches
 from qsoscan.networks.runtime import Inference, compile_inference

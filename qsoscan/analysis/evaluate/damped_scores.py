@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from qsoscan.analysis.matching import match_lines
-from qsoscan.analysis.scores import median, ratio
+from qsoscan.analysis.evaluate.matching import match_lines
+from qsoscan.analysis.evaluate.scores import median, ratio
 from qsoscan.catalog.schema import Tables
 from qsoscan.mocks.hydrogen import resolved_damped_systems
 from qsoscan.mocks.sightlines import Mocks

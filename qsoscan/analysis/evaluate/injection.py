@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from qsoscan.analysis.evaluate.scores import median, ratio
 from qsoscan.analysis.inject.imprints import absorb
-from qsoscan.analysis.scores import median, ratio
 from qsoscan.mocks.fields import log_uniform
 from qsoscan.mocks.metals import draw_bare_lines, imprint
 from qsoscan.networks.layout import SEARCH_REST_RANGE

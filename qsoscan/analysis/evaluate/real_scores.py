@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from qsoscan.analysis.continuum_scores import mirrored, on_native_pixels
-from qsoscan.analysis.damped_scores import DAMPED_LOG_NHI, DAMPED_MATCH_KMS, STRONG_LINE_SNR
-from qsoscan.analysis.injection import DOUBLETS, MATCH_KMS, inject_doublets, score_injections
+from qsoscan.analysis.evaluate.continuum_scores import mirrored, on_native_pixels
+from qsoscan.analysis.evaluate.damped_scores import DAMPED_LOG_NHI, DAMPED_MATCH_KMS, STRONG_LINE_SNR
+from qsoscan.analysis.evaluate.injection import DOUBLETS, MATCH_KMS, inject_doublets, score_injections
+from qsoscan.analysis.evaluate.scores import median, ratio
 from qsoscan.analysis.published import read_published
-from qsoscan.analysis.scores import median, ratio
 from qsoscan.catalog.schema import FAILED_FILE_STATUSES, Tables
 from qsoscan.errors import SetupError
 from qsoscan.physics.atomic import C_KMS, REST_WAVE, TRANSITIONS

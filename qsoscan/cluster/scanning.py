@@ -1,0 +1,71 @@
+"""From units of work to their tables: reading ahead, and batches that fit the device."""
+
+import logging
+import time
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
+
+from qsoscan.catalog.schema import Tables
+from qsoscan.cluster.plan import Unit
+from qsoscan.errors import JobFailure
+from qsoscan.networks import runtime
+from qsoscan.pipeline.feed import CHUNK_SPECTRA, Feed, ReadOptions
+from qsoscan.pipeline.networks import Networks
+from qsoscan.pipeline.stopwatch import Stopwatch
+from qsoscan.pipeline.tasks import Task
+from qsoscan.spectra import Spectra, split_chunk
+
+log = logging.getLogger(__name__)
+Item = TypeVar("Item")
+MIN_WAITED_SECONDS, MAX_WAITING_SHARE = 0.2, 0.07
+
+
+def scan_units(
+    task: Task,
+    networks: Networks,
+    options: ReadOptions,
+    units: Iterable[Unit],
+    timed: Stopwatch | None = None,
+    has_spare_core: bool = False,
+) -> Iterator[tuple[Unit, Tables]]:
+    """Each unit's tables. Reading may run ahead on its own thread, unless the stages are being `timed`."""
+    stopwatch = timed or Stopwatch()
+
+    def read_ahead() -> Iterator[list[Spectra] | tuple[Unit, Feed]]:
+        for unit in units:
+            feed = Feed(unit.files, options, stopwatch)
+            yield from feed
+            yield unit, feed
+
+    scanned: list[Tables] = []
+    max_spectra = CHUNK_SPECTRA
+    for item in read_ahead() if timed else (runtime.prefetch if has_spare_core else _prefetch_if_slow)(read_ahead()):
+        if isinstance(item, tuple):
+            unit, feed = item
+            with stopwatch("write and merge"):
+                tables = feed.assemble(scanned, task.tables)
+            yield unit, tables
+            scanned = []
+            continue
+        while item:
+            chunk, rest = split_chunk(item, max_spectra)
+            try:
+                scanned.append(task(networks, chunk, stopwatch))
+                item = rest
+            except runtime.OutOfDeviceMemory as cause:
+                max_spectra = sum(map(len, chunk)) // 2
+                if not max_spectra:
+                    raise JobFailure("the GPU has no room for even one spectrum; give it fewer ranks") from cause
+                log.warning("out of GPU memory: going on with batches of %d", max_spectra)
+
+
+def _prefetch_if_slow(items: Iterator[Item]) -> Iterator[Item]:
+    """On one core a second thread only spoils the caches, so it starts once the disk is seen to keep the core idle."""
+    started, waited_seconds = time.monotonic(), 0.0
+    while waited_seconds < MIN_WAITED_SECONDS + MAX_WAITING_SHARE * (time.monotonic() - started):
+        idle_before = time.monotonic() - time.thread_time()
+        if (item := next(items, None)) is None:
+            return
+        waited_seconds += time.monotonic() - time.thread_time() - idle_before
+        yield item
+    yield from runtime.prefetch(items)

@@ -23,6 +23,7 @@ from qsoscan.pipeline.scan import prepare, scan
 from qsoscan.readers.inputs import list_inputs
 from qsoscan.readers.redshifts import RedshiftTable
 from qsoscan.readers.source import Hints, lsf_at_knots
+from qsoscan.spectra import LSF_KNOTS
 
 Z_QSO, RESOLVING_POWERS = 2.8, {"sdss": 1800.0, "desi": 3500.0, "weave-l1": 5000.0}
 
@@ -46,9 +47,10 @@ def mock_spectra(survey, count=1):
 def write(name, directory, count=1):
     survey, writer = FORMATS[name]
     spectra, continuum = mock_spectra(survey, count)
-    if survey == "weave-l1":  # which widens its gaps
+    if survey == "weave-l1":  # which widens its gaps, and stores one width in Angstrom for an arm
         spectra = replace(
             spectra,
+            lsf_sigma_kms=lsf_at_knots(LSF_KNOTS / 1.2, count),
             ivar=np.where(spectra.ivar > 0, spectra.ivar, np.float32(1)),
             flux=np.where(spectra.ivar > 0, spectra.flux, continuum),
         )

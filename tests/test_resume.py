@@ -89,7 +89,7 @@ def test_a_full_disk_gives_a_clear_error_and_a_resumable_state(long_archive, lon
         return lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))
 
     command = "run", long_archive, "-o", tmp_path / "c.h5", "--jobs", 1
-    for size in (60_000, 2_000_000):  # too little for a shard, and then for the merge
+    for size in (60_000, 100_000, 2_000_000):  # too little for the plan, a shard, and the merge
         result = qsoscan(*command, preexec_fn=limited(size))
         assert result.returncode == 1 and "cannot write in" in result.stderr and "Traceback" not in result.stderr
     assert "units of work" not in qsoscan(*command).stderr

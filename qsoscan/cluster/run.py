@@ -54,11 +54,12 @@ class Run:
         self.blocks: list[Block] = []  # of the finished catalog, if its failed files are being tried again
 
     def complete(self) -> Outcome:
-        with self.workspace.locked(), ExitStack() as resources:
+        with self.workspace.locked():
             try:
-                if dispatcher := self.plan(resources):
-                    self._work(dispatcher)
-                return self.finish()
+                with ExitStack() as resources:  # closing the spool writes too
+                    if dispatcher := self.plan(resources):
+                        self._work(dispatcher)
+                    return self.finish()
             except OSError as cause:
                 raise cannot_write(self.workspace.directory, cause) from cause
 

@@ -63,7 +63,7 @@ def _smoothed_transmission(strip: Strip, start: int, stop: int) -> np.ndarray:
 
 @compiled
 def _surest(outputs: np.ndarray, start: int, stop: int) -> float:
-    surest = np.float32(-np.inf)
+    surest = -np.inf
     for pixel in range(start, stop):
         logit = output_at(outputs, TROUGH, pixel)
         surest = logit if logit > surest else surest

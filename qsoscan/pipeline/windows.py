@@ -78,7 +78,7 @@ def local_levels(
                 depth += taper * weighted_depth
                 variance += taper * taper * weight
                 nearby += near * weight
-        level[line] = max(1 - depth / total, 0.1)
+        level[line] = max(float(1 - depth / total), 0.1)
         floor = TROUGH_LEVEL_FLOOR if in_trough[line] else LEVEL_FLOOR
         error[line] = FLANK_ERROR_FACTOR * np.hypot(floor, np.sqrt(variance) / total) / level[line]
         excess[line] = nearby / (last - first + 2 * reach) / (weights[first:last].mean() + 1e-9)

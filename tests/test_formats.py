@@ -47,10 +47,11 @@ def mock_spectra(survey, count=1):
 def write(name, directory, count=1):
     survey, writer = FORMATS[name]
     spectra, continuum = mock_spectra(survey, count)
-    if survey == "weave-l1":  # which widens its gaps, and stores one width in Angstrom for an arm
+    if name == "WEAVE L1":  # which can store only one width in Angstrom for an arm
+        spectra = replace(spectra, lsf_sigma_kms=lsf_at_knots(LSF_KNOTS / 1.2, count))
+    if survey == "weave-l1":  # which widens its gaps
         spectra = replace(
             spectra,
-            lsf_sigma_kms=lsf_at_knots(LSF_KNOTS / 1.2, count),
             ivar=np.where(spectra.ivar > 0, spectra.ivar, np.float32(1)),
             flux=np.where(spectra.ivar > 0, spectra.flux, continuum),
         )

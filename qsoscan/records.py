@@ -1,4 +1,4 @@
-"""Structured arrays from named columns."""
+"""Making, joining and searching columns."""
 
 from typing import Any, TypeVar
 
@@ -14,3 +14,10 @@ def records(**columns: Any) -> np.ndarray:
 
 def join_fields(parts: list[Arrays]) -> Arrays:
     return type(parts[0])(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
+
+
+def locate(names: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Where each of `wanted` is among the sorted `names`, and whether it is there at all."""
+    # In the type of `names`, or numpy would convert them all at each call.
+    place = np.searchsorted(names, wanted.astype(names.dtype)).clip(max=names.size - 1)
+    return place, names[place] == wanted

@@ -57,7 +57,7 @@ def match(settings: MatchSettings) -> dict[str, Any]:
     if unknown := int((published.ion == "").sum()):
         log.warning(f"left out {unknown:,} rows of {settings.published}, whose ions qsoscan does not search for")
     with StoredCatalog(settings.catalog) as catalog:
-        catalog.dataset("lines")
+        catalog.check_is_from_run()
         quasars = Quasars(catalog)
         label = quasars.find(published.keys, published.ra, published.dec, settings.radius)
         tables = [_match_ion(ion, published, label, quasars, settings) for ion in ions]

@@ -58,7 +58,7 @@ class Archive:
     def __init__(self, catalog: StoredCatalog, directory: Path | None = None) -> None:
         self.catalog, self._directory, self._settings = catalog, directory, catalog.json("settings")
         if "continua" not in catalog:
-            catalog.dataset("lines")
+            catalog.check_is_from_run()
             raise SetupError(f"{catalog.path} is from a release that kept no continua; run again with --overwrite")
 
     def find(self, name: str) -> int:

@@ -2,6 +2,7 @@
 
 import base64
 from collections.abc import Iterable, Sequence
+from functools import cache
 from html import escape
 from itertools import groupby
 from pathlib import Path
@@ -36,7 +37,7 @@ img { max-width: 100% }
 def write_report(catalog: Path, output: Path, archive: Path | None, overwrite: bool) -> None:
     refuse_existing(output, overwrite)
     with StoredCatalog(catalog) as stored:
-        stored.dataset("lines")
+        stored.check_is_from_run()
         made = f"Made {stored.text('created')} by qsoscan {stored.text('qsoscan_version')}"
         sections = [
             f"<h1>{escape(catalog.name)}</h1><p>{escape(made)}:<br><code>{escape(stored.text('command'))}</code></p>",
@@ -110,15 +111,14 @@ def _galleries(catalog: StoredCatalog, directory: Path | None) -> str:
     probability = np.zeros(ions["system"].max(initial=-1) + 1, np.float32)
     np.maximum.at(probability, ions["system"], ions["probability"])
     rng, html = np.random.default_rng(0), ""
+    archive = cache(lambda: Archive(catalog, directory))  # lazily, as an older catalog has none but still gets a page
     least_sure = np.argsort(probability)[: max(int(BORDERLINE_SHARE * probability.size), GALLERY_SIZE)]
     for title, pool in (("Random systems", np.arange(probability.size)), ("The least certain systems", least_sure)):
         images, causes = [], set()
         for system in np.sort(rng.choice(pool, min(pool.size, GALLERY_SIZE), replace=False)).tolist():
             try:
                 key = catalog.spectrum_of_system(system)
-                figure = draw_system(
-                    Archive(catalog, directory).spectrum(key), catalog.tables_of(key), system, 3, (3.9, 1.05)
-                )
+                figure = draw_system(archive().spectrum(key), catalog.tables_of(key), system, 3, (3.9, 1.05))
                 images.append(_image(figure, f"System {system}", dpi=85))
             except SetupError as cause:
                 causes.add(f"<p>Not drawn: {escape(str(cause))}</p>")

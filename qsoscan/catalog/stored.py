@@ -60,6 +60,9 @@ class StoredCatalog:
             raise SetupError(f"{self.path} has no `{table}` table: it is the output of `qsoscan {maker}`")
         return self._file[SCHEMAS[table].group + table]
 
+    def check_is_from_run(self) -> None:
+        self.dataset("lines")
+
     def chunks(self, table: str) -> Iterator[np.ndarray]:
         """All the rows, in at least one chunk."""
         dataset = self.dataset(table)

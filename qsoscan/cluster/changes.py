@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from qsoscan.cluster.ledger import FAILED, READ, SKIPPED, locate
+from qsoscan.cluster.ledger import FAILED, READ, SKIPPED
 from qsoscan.readers.source import InputFile
-from qsoscan.records import records
+from qsoscan.records import locate, records
 
 
 def make_listing(files: Sequence[InputFile]) -> np.ndarray:

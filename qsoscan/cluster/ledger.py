@@ -12,6 +12,7 @@ from qsoscan.catalog.keys import cut_files
 from qsoscan.catalog.schema import FAILED_FILE_STATUSES, Tables
 from qsoscan.catalog.shards import DamagedShard, Part, Shard, Sizes
 from qsoscan.catalog.stored import Block
+from qsoscan.records import locate
 
 # What is known of a file. A later record replaces an earlier one unless that says more.
 UNTRIED, FAILED, SKIPPED, READ = range(4)
@@ -68,9 +69,3 @@ class Excerpt:
 
     def tables(self) -> Tables:
         return cut_files(self.load(self.source), self.first, self.stop)
-
-
-def locate(names: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Where each of `wanted` is among the sorted `names`, and whether it is there at all."""
-    place = np.searchsorted(names, wanted.astype(names.dtype)).clip(max=names.size - 1)
-    return place, names[place] == wanted

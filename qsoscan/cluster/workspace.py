@@ -70,7 +70,7 @@ class Workspace:
         with atomic_path(self._listing_path) as partial:
             np.save(partial, listing)
             flush_to_disk(partial)
-        self.state = run | state | {"attempt": run["attempt"] + 1, "files": listing.size}
+        self.state = run | state | {"attempt": run["attempt"] + 1}
         self._write_state()
 
     def record_usage(self, ranks: list[dict[str, Any]]) -> None:

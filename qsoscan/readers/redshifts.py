@@ -13,6 +13,7 @@ from qsoscan.readers.keys import KEY_COLUMNS, KEYS, KEYS_IN_WORDS, file_key, has
 from qsoscan.readers.named_columns import NamedColumns, explaining
 from qsoscan.readers.single import RESOLVING_POWER_RANGE
 from qsoscan.readers.source import Hints, InputFile, Source
+from qsoscan.records import locate
 
 # In order of preference. DR12Q has only Z_VI.
 Z_COLUMNS = ("z", "z_qso", "zqso", "redshift", "z_vi", "z_em", "zem")
@@ -36,9 +37,8 @@ class Lookup:
 
     def find(self, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The row of each key, and whether it has one."""
-        # In the table's type, or numpy would convert the whole table at each call.
-        row = np.searchsorted(self.keys, keys.astype(self.keys.dtype)).clip(max=self.keys.size - 1)
-        return row, (self.keys[row] == keys) & is_given(keys)
+        row, listed = locate(self.keys, keys)
+        return row, listed & is_given(keys)
 
 
 class RedshiftTable:

@@ -29,7 +29,7 @@ def export(
     if len(tables) > {"fits": len(TABLES), "csv": 1}.get(kind, 0) or (quasars and kind in ("fits", "csv")):
         raise SetupError("--table is for fits, or once for csv; --quasars is for dlacat and balcat")
     with StoredCatalog(catalog) as stored, new_file(output, overwrite) as path:
-        stored.dataset("lines")
+        stored.check_is_from_run()
         selection = Selection(stored, **cuts)
         if kind == "csv":
             write_csv(selection, tables[0] if tables else "absorbers", path)

@@ -33,7 +33,7 @@ def inject(options: InjectSettings) -> Outcome | None:
     """Ranks other than the first return None."""
     team = form_team(options.jobs)
     with StoredCatalog(options.catalog) as catalog:
-        catalog.dataset("lines")
+        catalog.check_is_from_run()
         made, identity, searched = (
             catalog.json("settings"),
             catalog.json("identity"),

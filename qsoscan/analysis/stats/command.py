@@ -48,7 +48,7 @@ def write_statistics(settings: StatsSettings) -> dict[str, Any]:
     for name in settings.absorbers or ABSORBERS:
         refuse_existing(settings.directory / f"{name}-total.ecsv", settings.overwrite)
     with StoredCatalog(settings.catalog) as catalog:
-        catalog.dataset("lines")
+        catalog.check_is_from_run()
         injected = _open_injections(settings.injections, catalog)
         names = settings.absorbers or (injected.absorbers if injected else USUAL_ABSORBERS)
         absorbers = [absorber for name, absorber in ABSORBERS.items() if name in names]

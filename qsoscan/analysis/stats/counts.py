@@ -13,9 +13,8 @@ from qsoscan.analysis.stats.path import Path, find_path, length_in_bins
 from qsoscan.catalog.schema import Flag, Tables
 from qsoscan.catalog.stored import StoredCatalog
 from qsoscan.cluster.changes import changed_settings
-from qsoscan.cluster.ledger import locate
 from qsoscan.errors import SetupError
-from qsoscan.records import records
+from qsoscan.records import locate, records
 
 # Resampling this many random groups of sightlines has the same scatter as resampling the sightlines.
 MAX_GROUPS = 1000

@@ -25,6 +25,7 @@ class Flag(IntFlag):
     SATURATED = 256
     MASKED_PIXELS = 512
     UNFAMILIAR = 1024
+    UPPER_LIMIT = 2048
 
 
 FLAG_MEANINGS = {
@@ -42,6 +43,7 @@ FLAG_MEANINGS = {
     Flag.SATURATED: "In `absorbers`, `log_n` is a lower limit. In `forest`, the core is black, and `log_nhi` loose.",
     Flag.MASKED_PIXELS: "Some of the line is masked, and was filled in from the rest.",
     Flag.UNFAMILIAR: "`latent_distance` is over 3: the forest is unlike the network's training mocks (`spectra` only).",
+    Flag.UPPER_LIMIT: "The width is under twice its error. Quote the width plus twice its error as an upper limit.",
 }
 
 SPECTRUM_STATUSES = {
@@ -51,7 +53,7 @@ SPECTRUM_STATUSES = {
     "bad_fiber": "The survey marks the fibre as unusable.",
     "no_redshift": "No redshift is known, or it is not a number.",
     "ambiguous_redshift": "The redshift table lists it more than once, over 3000 km/s apart.",
-    "z_out_of_range": "The redshift is outside 0.4-6.",
+    "z_out_of_range": "The redshift is outside 0.4-7.5.",
     "no_good_pixels": "Every pixel is masked, has no weight or is not a number.",
     "errors_are_variances": "The flux scatters as the square root of its errors: they look like variances.",
     "errors_are_weights": "The flux scatters less where its errors are larger: they look like inverse variances.",

@@ -14,7 +14,7 @@ from qsoscan.cli import options
     help="CSV of known absorbers in INPUT: file, ion, z, ew_rest, log_nhi; for a forest: ion, z, log_n, b.",
 )  # fmt: skip
 @click.option(
-    "--z-range", type=(click.FloatRange(0.4, 6),) * 2, metavar="MIN MAX",
+    "--z-range", type=(click.FloatRange(0.4, 7.5),) * 2, metavar="MIN MAX",
     help="Redshift range of the mock quasars, or of the part of a real forest to score.",
 )  # fmt: skip
 @click.option(

@@ -20,7 +20,9 @@ def effective_optical_depth(z: np.ndarray) -> np.ndarray:
     return 0.0023 * (1 + z) ** 3.65
 
 
-def draw_forest(rng: np.random.Generator, wave: np.ndarray, z_qso: np.ndarray, lsf_sigma_kms: float) -> np.ndarray:
+def draw_forest(
+    rng: np.random.Generator, wave: np.ndarray, z_qso: np.ndarray, lsf_sigma_kms: float, with_oddities: bool = False
+) -> np.ndarray:
     """(spectra, pixels) transmission of the Lyman series forest."""
     transmission = np.ones((z_qso.size, wave.size), np.float32)
     pixels = int(np.searchsorted(wave, LYMAN_ALPHA * (1 + z_qso.max()) + 20))

@@ -30,6 +30,7 @@ def imprint_outflows(
     z_true: np.ndarray,
     z_qso: np.ndarray,
     fraction: float,
+    with_oddities: bool = False,
 ) -> np.ndarray:
     """Multiply about `fraction` of the rows of `transmission` by troughs; return C IV's as TROUGH rows."""
     troughs = []

@@ -83,12 +83,13 @@ def draw_mocks(rng: np.random.Generator, population: Population, count: int) -> 
     continuum *= noise.draw_calibration(rng, instrument, count)
 
     outflow = np.ones_like(continuum)
-    troughs = outflows.imprint_outflows(rng, outflow, wave, z_true, z_qso, population.outflow_fraction)
+    odd = population.with_oddities
+    troughs = outflows.imprint_outflows(rng, outflow, wave, z_true, z_qso, population.outflow_fraction, odd)
     systems, phases = metals.draw_metals(rng, z_true)
     systems = np.concatenate((systems, hydrogen.draw_bare_damped(rng, z_true, systems, population.bare_damped)))
     if population.with_oddities:
         phases += oddities.draw_bare_systems(rng, z_true, wave, systems.size)
-    backdrop = outflow * hydrogen.draw_forest(rng, wave, z_true, float(lsf_sigma_kms[:, wave.size // 8].mean()))
+    backdrop = outflow * hydrogen.draw_forest(rng, wave, z_true, float(lsf_sigma_kms[:, wave.size // 8].mean()), odd)
     strong = systems[systems["log_nhi"] > 17]
     hydrogen.imprint_strong_systems(backdrop, wave, strong["row"], strong["z"], strong["log_nhi"])
     transmission = backdrop.copy()

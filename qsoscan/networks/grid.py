@@ -6,7 +6,7 @@ from qsoscan.physics.atomic import C_KMS
 from qsoscan.physics.rest_grid import SEARCH_GRID
 
 SEARCH_REST_RANGE = (1230.0, 3095.0)  # Angstrom, as in the paper: from just redward of the Ly-alpha forest
-Z_QSO_RANGE = (0.4, 6.0)  # that of the training mocks
+Z_QSO_RANGE = (0.4, 7.5)  # that of the training mocks
 
 REST_START = SEARCH_GRID.rest_start
 PIXEL_KMS = SEARCH_GRID.pixel_kms

@@ -42,15 +42,10 @@ class MetalConfig:
     max_infall_kms: float = 8000.0
     # A probability of 14%. It bounds the work of the judge, which costs far more than the screen.
     min_screen_logit: float = -1.8
-    # Just under even odds; most such systems still go without a name, by the next rule.
-    min_system_probability: float = 0.4
+    # Of a row of `absorbers`. In the degradation test, about 95% of the doublets above it are real.
+    min_probability: float = 0.4
     # Of a line, given its system.
     min_line_probability: float = 0.3
-    # Noise makes many faint pairs, so to be named a system needs this probability at a joint S/N of `faint_snr`.
-    # The bar falls to `min_system_probability` at `clear_snr`.
-    faint_probability: float = 0.92
-    faint_snr: float = 4.5
-    clear_snr: float = 8.0
     # A system this likely stands even when likelier ones explain all but one of its lines, or all lie in troughs.
     sure_probability: float = 0.55
     # The U-Net's odds allow for a line being part of a system, so they must be this good once none is found.

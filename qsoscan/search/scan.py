@@ -8,7 +8,7 @@ from qsoscan.search.bal.wide_troughs import mark_wide_troughs
 from qsoscan.search.continuum.fit import Continuum, choose_continuum
 from qsoscan.search.continuum.packing import pack_continua
 from qsoscan.search.coverage import join_coverage, metal_coverage
-from qsoscan.search.dla.context import flag_dlas, link_to_metals
+from qsoscan.search.dla.context import finish_dlas
 from qsoscan.search.dla.find import find_dlas
 from qsoscan.search.dla.wings import apply_wings
 from qsoscan.search.forest.search import no_forests, search_forests
@@ -71,8 +71,7 @@ def scan(
         lines, absorbers = measure_lines(gridded, winged.flux, continuum.poor, packed, outputs, identified)
         coverage = join_coverage(metals.rows, dla_coverage.rows, forest.coverage)
         spectra = spectrum_rows(prepared, coverage, continuum.poor & metals.searched, bals, forest.latent_distance)
-        link_to_metals(dlas, absorbers, config.dlas)
-        flag_dlas(dlas, spectra)
+        dlas = finish_dlas(prepared, continuum, dlas, absorbers, spectra)
         continua = pack_continua(winged.remove_wings(), np.flatnonzero(spectra["status"] == b"ok"))
 
     return empty_tables() | {

@@ -11,7 +11,7 @@ from qsoscan.search.config import DEFAULT_CONFIG
 from qsoscan.search.inference import Networks
 from qsoscan.search.metals.identify.systems import merge_trials
 from qsoscan.training import mixture
-from qsoscan.training.lines import normalised_mocks
+from qsoscan.training.normalised import normalised_mocks
 from qsoscan.training.recipe import Recipe, cross_entropy
 from qsoscan.training.supply import Examples
 from qsoscan.training.systems import is_present, is_real, mock_trials, total_loss, true_snr

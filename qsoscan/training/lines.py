@@ -11,18 +11,15 @@ from qsoscan.mocks.sightlines import MIN_LINE_SNR, Mocks
 from qsoscan.networks.grid import FOLD
 from qsoscan.networks.lines import LINE_INPUTS, encode_line_shape, split_outputs
 from qsoscan.physics.troughs import TROUGH_LEVEL
-from qsoscan.search.continuum.fit import fit_continuum
-from qsoscan.search.continuum.interpolation import sample_cells
 from qsoscan.search.inference import Networks
-from qsoscan.search.metals.detect.packed import PackedSpectra, pack_spectra
-from qsoscan.search.preprocess.resample import Gridded, to_cells, to_grid, unshifted_pixel
+from qsoscan.search.metals.detect.packed import PackedSpectra
+from qsoscan.search.preprocess.resample import Gridded, unshifted_pixel
 from qsoscan.training import mixture
+from qsoscan.training.normalised import normalised_mocks
 from qsoscan.training.recipe import Recipe, cross_entropy
 from qsoscan.training.supply import Examples
 
 CROP_CELLS = 256
-# Users may bring their own continuum, so the network must also be at home with a perfect one.
-TRUE_CONTINUUM_FRACTION = 0.15
 # A weaker line counts as background. From here to MIN_LINE_SNR, it counts as neither line nor background.
 MAX_BACKGROUND_SNR = 0.7
 # A line's core reaches this many half-widths from its centre, and at least a pixel.
@@ -54,15 +51,6 @@ def recipe(networks: Networks) -> Recipe:
         learning_rate=3e-3, batch_size=48, uses_per_example=10, pool_size=65536, validation_batches=80,
         sizes_to_tune={"filters": [16, 24, 32, 48], "deep_filters": [16, 32, 48], "fine_layers": [1, 2, 3]},
     )  # fmt: skip
-
-
-def normalised_mocks(networks: Networks, rng: np.random.Generator) -> tuple[Mocks, Gridded, PackedSpectra]:
-    """A fresh batch of mocks, packed as the search would pack them."""
-    mocks = mixture.draw_mixture(rng)
-    gridded = to_grid([mocks.spectra])
-    fitted = fit_continuum(networks, to_cells(gridded)).flux
-    exact = rng.random((len(gridded), 1)) < TRUE_CONTINUUM_FRACTION
-    return mocks, gridded, pack_spectra(gridded, np.where(exact, sample_cells(gridded, mocks.continuum), fitted))
 
 
 def _examples(networks: Networks, rng: np.random.Generator) -> Examples:

@@ -28,7 +28,7 @@ def lines_recipe(line_weight: float = 2.0) -> Recipe:
 def continuum_recipe() -> Recipe:
     return Recipe(
         "continuum", "paper", MOCKS, _continuum_examples, _masked_squared_error, "Adam",
-        learning_rate=1e-4, batch_size=32, uses_per_example=3, pool_size=4096, validation_batches=16,
+        learning_rate=2e-4, batch_size=128, uses_per_example=4, pool_size=8192, validation_batches=16,
     )  # fmt: skip
 
 

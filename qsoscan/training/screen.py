@@ -10,7 +10,7 @@ from qsoscan.physics.ions import SCREENED
 from qsoscan.search.inference import Networks
 from qsoscan.search.metals.identify.line_lists import OFFSET_PIXELS, REAL
 from qsoscan.training import mixture
-from qsoscan.training.lines import normalised_mocks
+from qsoscan.training.normalised import normalised_mocks
 from qsoscan.training.recipe import Recipe, cross_entropy
 from qsoscan.training.supply import Examples
 from qsoscan.training.systems import is_present, is_real, mock_trials, total_loss, true_snr

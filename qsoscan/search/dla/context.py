@@ -6,10 +6,21 @@ from qsoscan.catalog.schema import Flag
 from qsoscan.physics.atomic import C_KMS
 from qsoscan.physics.ions import ION_TABLE
 from qsoscan.search.config import DlaConfig
+from qsoscan.search.continuum.fit import Continuum
 from qsoscan.search.flags import is_associated, raise_flag
+from qsoscan.search.prepare import Prepared
 
 # The low ions, which lie in a DLA's neutral gas.
 DLA_TRACERS = [name.encode() for name, ion in ION_TABLE.items() if ion.traces_dlas]
+
+
+def finish_dlas(
+    prepared: Prepared, continuum: Continuum, dlas: np.ndarray, absorbers: np.ndarray, spectra: np.ndarray
+) -> np.ndarray:
+    """The rows of `dlas` as the catalog lists them, given the chunk's `absorbers` and `spectra`."""
+    link_to_metals(dlas, absorbers, prepared.config.dlas)
+    flag_dlas(dlas, spectra)
+    return dlas
 
 
 def link_to_metals(dlas: np.ndarray, absorbers: np.ndarray, config: DlaConfig) -> None:

@@ -5,7 +5,7 @@ too. Assignments too close to tell apart make one feature, which is measured onc
 """
 
 import numpy as np
-from scipy.special import expit, logit
+from scipy.special import expit
 
 from qsoscan.jit import compiled
 from qsoscan.networks.judge import JudgeScores, expected_snr
@@ -66,10 +66,10 @@ def assign_lines(
 ) -> np.ndarray:
     """ASSIGNMENT rows in order along the packed pixels, grouped into features."""
     probability = expit(scores.system_logit)
-    likely = np.flatnonzero(probability > config.min_system_probability)
+    likely = np.flatnonzero(probability > config.min_probability)
     assignments = group_into_features(_system_lines(packed, unet_outputs, systems, scores, likely, config))
     assignments = assignments.compress(_stands(assignments, probability, config)[assignments["system"]])
-    assignments["named"] = _earns_name(assignments, probability, config)[assignments["system"]]
+    assignments["named"] = _earns_name(assignments, probability.size)[assignments["system"]]
     assignments = assignments.compress(assignments["named"] | assignments["detected"])
     unexplained = _unexplained_lines(candidates, assignments.compress(assignments["detected"]), config)
     return group_into_features(np.concatenate((assignments, unexplained)))
@@ -86,8 +86,11 @@ def _system_lines(
     """Assignments for the `likely` systems: their detected lines, and the REPORTED_LINES of each ion that has one."""
     has_data = systems.sensitivity[likely] > 0
     has_data[has_data] = packed.weight[systems.centre[likely][has_data].astype(np.int64)] > 0
-    detected = has_data & (scores.line_logit[likely] > np.float32(logit(config.min_line_probability)))
-    ion_is_detected = detected.astype(np.float32) @ SAME_ION > 0
+    given_system = expit(scores.line_logit[likely]) * has_data
+    probability = expit(scores.system_logit[likely, None]) * given_system
+    detected = given_system > config.min_line_probability
+    ion_is_detected = (detected & (probability > config.min_probability)).astype(np.float32) @ SAME_ION > 0
+    detected &= ion_is_detected
     strength_rank = has_data.astype(np.float32) @ STRONGER_OF_SAME_ION
     place, transition = np.nonzero(detected | (has_data & ion_is_detected & (strength_rank < REPORTED_LINES)))
 
@@ -100,7 +103,7 @@ def _system_lines(
     lines["centre"], lines["intrinsic_variance"] = centre, variance
     lines["half_width"] = observed_half_width(variance, lsf_sigma_at(packed, centre))
     lines["system_logit"] = scores.system_logit[system]
-    lines["probability"] = expit(lines["system_logit"]) * expit(scores.line_logit[system, transition])
+    lines["probability"] = probability[place, transition]
     lines["expected_snr"] = expected_snr(scores.encoded_snr[system, transition])
     lines["in_trough"] = trough_logits(unet_outputs, centre) > 0
     return lines
@@ -117,20 +120,12 @@ def _stands(assignments: np.ndarray, probability: np.ndarray, config: MetalConfi
     return np.where(probability > config.sure_probability, own_lines >= 1, (own_lines >= 2) & (outside_troughs >= 1))
 
 
-def _earns_name(assignments: np.ndarray, probability: np.ndarray, config: MetalConfig) -> np.ndarray:
-    """Whether each system has two detected lines, one of an ion that names systems, and is likely enough for its S/N.
-
-    The joint S/N is the sum in quadrature over the detected lines of which it is the primary.
-    """
+def _earns_name(assignments: np.ndarray, systems: int) -> np.ndarray:
+    """Whether each of so many systems has two detected lines, one of them of an ion that names systems."""
     system, detected = assignments["system"], assignments["detected"]
-    lines = np.bincount(system, detected, probability.size)
-    naming_lines = np.bincount(system, detected & NAMES_SYSTEM[assignments["transition"]], probability.size)
-    own_snr = assignments["expected_snr"] * (detected & assignments["primary"])
-    joint_snr = np.sqrt(np.bincount(system, own_snr**2, probability.size))
-    needed = np.interp(
-        joint_snr, (config.faint_snr, config.clear_snr), (config.faint_probability, config.min_system_probability)
-    )
-    return (lines >= 2) & (naming_lines >= 1) & (probability > needed)
+    lines = np.bincount(system, detected, systems)
+    naming_lines = np.bincount(system, detected & NAMES_SYSTEM[assignments["transition"]], systems)
+    return (lines >= 2) & (naming_lines >= 1)
 
 
 def _unexplained_lines(candidates: Candidates, explained: np.ndarray, config: MetalConfig) -> np.ndarray:

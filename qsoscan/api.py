@@ -26,8 +26,9 @@ from qsoscan.readers.source import ReaderDefaults
 from qsoscan.run.feed import spectra_per_chunk
 from qsoscan.run.plan import Unit
 from qsoscan.run.scanning import scan_units
-from qsoscan.run.settings import Reading
+from qsoscan.run.settings import Reading, with_min_probability
 from qsoscan.run.tasks import Search
+from qsoscan.search.config import DEFAULT_CONFIG
 from qsoscan.search.continuum.native import native_continuum
 from qsoscan.search.inference import Networks, load_networks
 from qsoscan.search.prepare import prepare
@@ -91,15 +92,17 @@ def scan_files(
     columns: str = "",
     normalised: bool = False,
     air: bool | None = None,
+    min_probability: float | None = None,
     models: PathLike | None = None,
 ) -> dict[str, Table]:
     """The tables that `qsoscan run` would write, made in this process. Files that fail raise a warning."""
+    task = Search(config=with_min_probability(DEFAULT_CONFIG, min_probability))
     names, table = tuple(os.fspath(one) for one in inputs), Path(redshifts) if redshifts else None
     options = Reading(
         names, table, z, resolution, parse_columns(columns) if columns else (), normalised, air
     ).read_options()
     files = options.list_files(names)
-    ((_, tables),) = scan_units(Search(), _networks(models), options, [Unit(0, files)])
+    ((_, tables),) = scan_units(task, _networks(models), options, [Unit(0, files)])
     for file in tables["files"][np.isin(tables["files"]["status"].astype("S"), FAILED_FILE_STATUSES)]:
         warnings.warn(f"{file['file'].decode()}: {file['message'].decode()}", stacklevel=2)
     return {name: _as_table(name, tables[name]) for name in TABLES}
@@ -114,14 +117,16 @@ def scan_arrays(
     *,
     normalised: bool = False,
     air: bool = False,
+    min_probability: float | None = None,
     models: PathLike | None = None,
 ) -> dict[str, Table]:
     """Search one spectrum, or rows of them that share `wave`, in Angstrom. `z` is one redshift, or one for each.
 
     A pixel is masked if its error is not positive, or it or the flux is not finite or is masked in its array.
     """
+    config = with_min_probability(DEFAULT_CONFIG, min_probability)
     batches, networks = _batches(wave, flux, error, z, resolution, normalised, air), _networks(models)
-    tables = join_tables([scan(networks, prepare([batch])) for batch in batches])
+    tables = join_tables([scan(networks, prepare([batch], config)) for batch in batches])
     tables["spectra"]["row"] = tables["spectra"]["spectrum"]
     return {name: _as_table(name, tables[name]) for name in TABLES if name != "files"}
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 
@@ -9,7 +10,12 @@ import fitsio
 import h5py
 import numpy as np
 import pytest
-from conftest import BIN, assert_same_tables, qsoscan, read_tables
+from conftest import BIN, assert_same_tables, command, qsoscan, read_tables
+
+from qsoscan import api
+from qsoscan.catalog.stored import StoredCatalog
+from qsoscan.run.identity import check_same_search, search_identity, stored_config
+from qsoscan.search.inference import load_networks
 
 
 @pytest.fixture(scope="module")
@@ -151,3 +157,34 @@ def test_the_demo_runs(tmp_path):
 def test_inputs_without_any_spectra_are_an_error(archive, tmp_path):
     result = qsoscan("run", archive / "desi" / "truth.fits", "-o", tmp_path / "c.h5")
     assert result.returncode == 2 and "known format" in result.stderr and not os.listdir(tmp_path)
+
+
+def test_min_probability_lengthens_the_list_and_is_kept_by_the_catalog(archive, archive_catalog, tmp_path):
+    arguments = "run", archive, "-o", tmp_path / "c.h5", "--jobs", 1
+    command(*arguments, "--min-probability", 0.1)
+    low, usual = (read_tables(path)["absorbers"]["probability"] for path in (tmp_path / "c.h5", archive_catalog))
+    assert 0.1 < low.min() < 0.2 < usual.min() and low.size > usual.size
+    assert api.scan_files(archive, min_probability=0.1)["absorbers"]["probability"].tolist() == pytest.approx(low, 1e-4)
+    assert "--min-probability was 0.1, and is now" in command(*arguments, status=2)
+    command("inject", tmp_path / "c.h5", "-n", 150, "--absorber", "CIV", "--jobs", 1)
+    with api.open_catalog(tmp_path / "c.inject.h5") as injected:
+        assert 0.1 < injected["nulls"]["probability"].min() < 0.2
+
+
+@pytest.mark.parametrize("probability", [0, 1, -0.1, 40, float("nan")])
+def test_min_probability_must_be_between_0_and_1(archive, tmp_path, probability):
+    refusal = command("run", archive, "-o", tmp_path / "c.h5", "--min-probability", probability, status=2)
+    assert "--min-probability" in refusal
+    with pytest.raises(api.SetupError, match="over 0 and under 1"):
+        api.scan_arrays([5000, 5001], [1, 1], 0.1, 2.0, 2000, min_probability=probability)
+
+
+def test_a_catalog_with_a_threshold_that_is_gone_opens_but_cannot_be_searched_again(archive_catalog, tmp_path):
+    with h5py.File(path := shutil.copy(archive_catalog, tmp_path / "c.h5"), "r+") as file:
+        config, identity = (json.loads(file.attrs[name]) for name in ("search_config", "identity"))
+        config["metals"]["rising_bar"] = identity["config.metals.rising_bar"] = 0.9
+        file.attrs.update(search_config=json.dumps(config), identity=json.dumps(identity))
+    with api.open_catalog(path) as catalog:
+        assert np.isfinite(catalog.spectrum(0)["continuum"]).any()
+    with StoredCatalog(path) as catalog, pytest.raises(api.SetupError, match=r"no longer exist \(metals.rising_bar\)"):
+        check_same_search(catalog, search_identity(load_networks(None), stored_config(catalog)))

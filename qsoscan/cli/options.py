@@ -1,11 +1,23 @@
 """Options that several commands share."""
 
+import math
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import click
 
 from qsoscan.networks.registry import ARCHITECTURES, NETWORKS
+
+
+class NumberRange(click.FloatRange):
+    """A range that refuses NaN too, which no comparison does."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if math.isnan(number := super().convert(value, param, ctx)):
+            self.fail(f"{value} is not a number.", param, ctx)
+        return number
+
 
 EXISTING_DIRECTORY = click.Path(exists=True, file_okay=False, path_type=Path)
 EXISTING_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
@@ -19,7 +31,9 @@ architecture = click.option(
     "--architecture", type=click.Choice(ARCHITECTURES), default="lean",
     help="`lean` is the design that `run` uses; `paper` is the published one, for the continuum and lines only.",
 )  # fmt: skip
-seed = click.option("--seed", type=click.IntRange(0), default=0, help="Random seed of the mock spectra.")
+seed = click.option(
+    "--seed", type=click.IntRange(0), default=0, help="Random seed of the mock spectra, or of added noise."
+)
 models = click.option(
     "--models", type=EXISTING_DIRECTORY, help="Directory of networks from `train`, to use in place of the shipped ones."
 )
@@ -87,7 +101,7 @@ def reading(command: Callable[..., None]) -> Callable[..., None]:
         click.option(
             "--resolution", type=click.FloatRange(500, 200_000), help="Resolving power for files that carry none."
         ),
-        click.option("--z", type=click.FloatRange(0.4, 6), help="Redshift for files that carry none."),
+        click.option("--z", type=click.FloatRange(0.4, 7.5), help="Redshift for files that carry none."),
     ):  # fmt: skip
         command = option(command)
     return command

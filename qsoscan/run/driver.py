@@ -25,7 +25,15 @@ from qsoscan.run.identity import Identity, search_identity
 from qsoscan.run.plan import Unit, cost_bytes, plan_units
 from qsoscan.run.progress import Progress
 from qsoscan.run.resume import Comparison
-from qsoscan.run.settings import Settings, command_line, list_companions, make_stamps, options_identity, provenance
+from qsoscan.run.settings import (
+    Settings,
+    command_line,
+    list_companions,
+    make_stamps,
+    options_identity,
+    provenance,
+    with_min_probability,
+)
 from qsoscan.run.tasks import Search, Task
 from qsoscan.run.work import ShardJob, cannot_write
 from qsoscan.run.workspace import Workspace
@@ -43,7 +51,7 @@ class Outcome:
 
 def search(settings: Settings, config: SearchConfig = DEFAULT_CONFIG) -> Outcome | None:
     """`qsoscan run`. Ranks other than the first return None."""
-    executor = choose_executor(settings.jobs)
+    executor, config = choose_executor(settings.jobs), with_min_probability(config, settings.min_probability)
     return executor.lead(lambda: Run(settings, Search(settings.refine, config), executor).complete())
 
 

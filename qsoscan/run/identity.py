@@ -8,12 +8,13 @@ from typing import Any
 
 from qsoscan import __version__
 from qsoscan.catalog.stored import StoredCatalog
+from qsoscan.errors import SetupError
 from qsoscan.networks.store import StoredNetwork
 from qsoscan.search.config import DEFAULT_CONFIG, SearchConfig
 
 Identity = dict[str, Any]
 HASH_DIGITS = 16
-# What users call each key. Those that begin with `model.` or `config.` are named in `_in_words`.
+# What users call each key. Others that begin with `model.` or `config.` are named in `_in_words`.
 WORDS = {
     "release": "the release of qsoscan",
     "redshifts_hash": "the hash of the --redshifts table",
@@ -23,6 +24,7 @@ WORDS = {
     "precision": "--precision",
     "medium": "the medium",
     "columns": "--columns",
+    "config.metals.min_probability": "--min-probability",
     "no_refine": "--no-refine",
     "spectra_hash": "the hash of the catalog's spectra and redshifts",
     "absorbers": "--absorber",
@@ -50,6 +52,16 @@ def stored_config(catalog: StoredCatalog) -> SearchConfig:
     return SearchConfig(**parts)
 
 
+def check_same_search(catalog: StoredCatalog, today: Identity) -> None:
+    """Refuse a catalog whose search cannot be repeated, given today's `search_identity` with its `stored_config`."""
+    made = catalog.json("identity")
+    reasons = [describe_changes({key: made.get(key) for key in today}, today)]
+    if gone := [key.removeprefix("config.") for key in made if key.startswith("config.") and key not in today]:
+        reasons.append(f"it had thresholds that no longer exist ({', '.join(gone)})")
+    if changed := "; ".join(filter(None, reasons)):
+        raise SetupError(f"the search would not be the catalog's: {changed}; repeat its `qsoscan run` with --overwrite")
+
+
 def describe_changes(before: Identity, now: Identity) -> str:
     """In words, each thing that differs; empty if none does."""
     return "; ".join(
@@ -61,11 +73,13 @@ def describe_changes(before: Identity, now: Identity) -> str:
 
 def _in_words(key: str) -> str:
     kind, _, name = key.partition(".")
+    if key in WORDS:
+        return WORDS[key]
     if kind == "model":
         return f"the hash of the {name} model"
     if kind == "config":
         return f"the threshold {name}"
-    return WORDS.get(key, key)  # the keys of format 2 are words already
+    return key  # the keys of format 2 are words already
 
 
 def _shown(value: Any) -> str:

@@ -5,7 +5,7 @@ import os
 import shlex
 import sys
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from datetime import UTC, datetime
 from importlib import metadata
 from pathlib import Path
@@ -15,6 +15,7 @@ import numpy as np
 
 from qsoscan import __version__
 from qsoscan.catalog.schema import DETAILS
+from qsoscan.errors import SetupError
 from qsoscan.networks.store import StoredNetwork
 from qsoscan.readers.lists.redshifts import RedshiftTable
 from qsoscan.readers.source import InputFile, ReaderDefaults
@@ -49,12 +50,22 @@ class Settings(Reading):
     """The options of `qsoscan run`."""
 
     output: Path
+    min_probability: float | None = None
     refine: bool = True
     jobs: int | None = None
     device: str = "auto"
     precision: str = "auto"
     models: Path | None = None
     overwrite: bool = False
+
+
+def with_min_probability(config: SearchConfig, min_probability: float | None) -> SearchConfig:
+    """The thresholds with which metal systems are listed down to this probability, if one is given."""
+    if min_probability is None:
+        return config
+    if not 0 < min_probability < 1:
+        raise SetupError(f"the least probability must be over 0 and under 1, not {min_probability}")
+    return replace(config, metals=replace(config.metals, min_probability=float(min_probability)))
 
 
 def options_identity(settings: Settings, options: ReadOptions) -> Identity:

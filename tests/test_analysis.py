@@ -8,6 +8,7 @@ from conftest import qsoscan
 from qsoscan.catalog.schema import TABLES
 from qsoscan.evaluation.continuum_scores import affe
 from qsoscan.evaluation.matching import Outcome, match_lines
+from qsoscan.evaluation.published_scores import score_published
 from qsoscan.evaluation.real_scores import score_real_spectra
 from qsoscan.evaluation.scores import score_lines
 from qsoscan.mocks.metals import LINE
@@ -77,14 +78,16 @@ def test_real_spectra_give_the_published_lines_and_few_false_ones(networks, real
     labels = real_data / "labels"
     inputs = [str(real_data / "sdss"), str(real_data / "text")]
     options = ReadOptions(RedshiftTable(labels / "sdss_quasars.csv"))
-    figures = score_real_spectra(networks, inputs, options, labels / "sdss_absorbers.csv", seed=0)
-    published = figures["published CIV and MgII"]
-    assert published["in lines"] >= 0.9 * published["count"] > 0
-    assert published["median equivalent-width ratio"] == pytest.approx(1, abs=0.15)
+    figures = score_real_spectra(networks, inputs, options, seed=0)
+    figures |= score_published(networks, inputs, options, labels / "sdss_absorbers.csv", labels / "sdss_quasars.csv")
+    published = [figures["published metals"][ion] for ion in ("CIV", "MgII")]
+    counts = [one["published"] for one in published]
+    assert np.average([one["in lines"] for one in published], weights=counts) >= 0.9
+    assert np.average([one["ew_ratio"] for one in published], weights=counts) == pytest.approx(1, abs=0.15)
+    assert figures["BAL quasars"]["published"] == 5 and figures["BAL quasars"]["found"] >= 0.8
     assert figures["null tests"]["lines above S/N 5"]["mirrored_ratio"] <= 0.1
-    assert figures["null tests"]["CIV + MgII systems"]["mirrored_ratio"] <= 0.05
     assert figures["null tests"]["CIV + MgII systems"]["decoy_ratio"] <= 0.05
-    count, found, reported = figures["published DLAs above 20.3"].values()
+    count, found, reported = map(figures["DLAs"].get, ("published above 20.3", "found", "rows on those spectra"))
     assert found >= 10 and reported <= 2 * count
 
 

@@ -7,7 +7,7 @@ from conftest import command
 
 from qsoscan import api
 from qsoscan.errors import SetupError
-from qsoscan.evaluation.real_scores import score_real_spectra
+from qsoscan.evaluation.published_scores import score_published
 from qsoscan.readers.lists.redshifts import RedshiftTable
 from qsoscan.run.feed import ReadOptions
 
@@ -43,7 +43,7 @@ def searched(tmp_path_factory):
 
 def score(networks, root, published):
     options = ReadOptions(RedshiftTable(root / "z.csv"))
-    return score_real_spectra(networks, [str(root / "archive")], options, published, 0)["published CIV and MgII"]
+    return score_published(networks, [str(root / "archive")], options, published)["published metals"]["MgII"]
 
 
 def test_match_tells_apart_namesakes_rows_and_objects_and_knows_any_arm(searched, tmp_path):
@@ -55,7 +55,7 @@ def test_match_tells_apart_namesakes_rows_and_objects_and_knows_any_arm(searched
 
 def test_evaluate_gives_each_spectrum_its_own_absorbers(networks, searched):
     scores = score(networks, searched, searched / "all.csv")
-    assert scores["count"] == scores["named"] == 5
+    assert (scores["published"], scores["found"]) == (5, 1)
 
 
 @pytest.mark.parametrize(

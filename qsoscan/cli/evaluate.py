@@ -11,7 +11,11 @@ from qsoscan.cli import options
 @options.reading
 @click.option(
     "--published", type=options.EXISTING_FILE,
-    help="CSV of known absorbers in INPUT: file, ion, z, ew_rest, log_nhi; for a forest: ion, z, log_n, b.",
+    help="Table of known absorbers in INPUT: file or quasar, ion, z, ew_rest, log_n; for a forest: ion, z, log_n, b.",
+)  # fmt: skip
+@click.option(
+    "--degrade", type=options.NumberRange(0, 1000, min_open=True), metavar="SNR",
+    help="Add noise to the best spectra in INPUT, down to this S/N per pixel, and see what is found. 3.5 is standard.",
 )  # fmt: skip
 @click.option(
     "--z-range", type=(click.FloatRange(0.4, 7.5),) * 2, metavar="MIN MAX",
@@ -41,7 +45,9 @@ def evaluate(as_json: bool, **settings: Any) -> None:
 
     Mocks give completeness, purity, F1, centre errors and the continuum's absolute fractional flux error (AFFE),
     beside those of the published U-Net.
-    Real spectra get injected doublets and two null tests: a mirrored flux, and doublets of wrong separations.
+
+    Real spectra are scored against --published, or against noisier copies of themselves with --degrade.
+    With neither, they get injected doublets and two null tests: a mirrored flux, and doublets of wrong separations.
 
     With `--survey echelle` the forest search is scored: on mocks, on one INPUT against --published,
     or on two observations of one quasar against each other.

@@ -6,9 +6,11 @@ from typing import Any
 
 from qsoscan.errors import SetupError
 from qsoscan.evaluation.continuum_scores import linear_limit, score_published_pcas
+from qsoscan.evaluation.degradation import score_degradation
 from qsoscan.evaluation.forest_scores import score_forest_mocks, score_real_forests
 from qsoscan.evaluation.mock_scores import score_mocks
-from qsoscan.evaluation.real_scores import each_quasar, score_real_spectra
+from qsoscan.evaluation.published_scores import score_published
+from qsoscan.evaluation.real_scores import each_chunk, each_quasar, score_real_spectra
 from qsoscan.mocks.forests import STANDARD_FORESTS
 from qsoscan.mocks.sightlines import STANDARD_TEST, STANDARD_WORKLOAD
 from qsoscan.mocks.skewers import with_skewers
@@ -27,6 +29,7 @@ class Settings(Reading):
     """The options of `qsoscan evaluate`."""
 
     published: Path | None
+    degrade: float | None
     z_range: tuple[float, float] | None
     survey: str
     skewers: Path | None
@@ -45,8 +48,10 @@ class Settings(Reading):
 
 
 def evaluate(settings: Settings) -> dict[str, Any]:
-    if not settings.inputs and (settings.redshifts or settings.published):
-        raise SetupError("--redshifts and --published describe real spectra, but no INPUT was given")
+    if not settings.inputs and (settings.redshifts or settings.published or settings.degrade):
+        raise SetupError("--redshifts, --published and --degrade are for real spectra, but no INPUT was given")
+    if settings.degrade and settings.survey == "echelle":
+        raise SetupError("--degrade tests the metal search, and `--survey echelle` the forest's: give only one")
     if settings.figure:
         if settings.inputs and settings.survey != "echelle":
             raise SetupError("--figure is for mocks, and for real forests")
@@ -63,7 +68,12 @@ def _on_real_spectra(networks: Networks, settings: Settings) -> dict[str, Any]:
         return score_real_forests(
             networks, quasars, settings.published, settings.z_range or (0.0, 7.0), settings.drawing
         )
-    return score_real_spectra(networks, settings.inputs, options, settings.published, settings.seed)
+    figures: dict[str, Any] = {}
+    if settings.published:
+        figures |= score_published(networks, settings.inputs, options, settings.published, settings.redshifts)
+    if settings.degrade:
+        figures |= score_degradation(networks, each_chunk(settings.inputs, options), settings.degrade, settings.seed)
+    return figures or score_real_spectra(networks, settings.inputs, options, settings.seed)
 
 
 def _on_mocks(networks: Networks, settings: Settings) -> dict[str, Any]:

@@ -56,10 +56,12 @@ def _crossing(f1: np.ndarray, level: float) -> float:
     return float(np.interp(level, f1[around], centres[around]))
 
 
-def calibration(probability: np.ndarray, real: np.ndarray) -> dict[str, dict[str, float]]:
+def calibration(
+    probability: np.ndarray, real: np.ndarray, edges: tuple[float, ...] = PROBABILITY_EDGES
+) -> dict[str, dict[str, float]]:
     """In bins of stated probability: how many there are, the mean stated, and the share that are real."""
     table = {}
-    for low, high in pairwise(PROBABILITY_EDGES):
+    for low, high in pairwise(edges):
         within = (probability > low) & (probability <= high)
         count = int(within.sum())
         table[f"{low:g}-{high:g}"] = {

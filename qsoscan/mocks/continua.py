@@ -47,19 +47,32 @@ WIND_SHARE = np.array([1.0, 0.5, 0.08, 0.0, 0.15, 0.1])
 PROFILE = np.array([(0.075, 0.36, 0.15), (0.465, 0.92, 1.0), (0.46, 2.2, 0.7)])
 # Random departures from the model: smoothing scale in km/s, and median amplitude.
 RIPPLES = ((15000.0, 0.025), (3500.0, 0.010), (900.0, 0.003))
+# The share of training continua that stand for the rarer real ones, and how much more widely they scatter.
+UNUSUAL_FRACTION, UNUSUAL_SPREAD = 0.25, 1.35
 
 
-def draw_continua(rng: np.random.Generator, count: int) -> np.ndarray:
-    """(count, REST_GRID.size) continua, of order one at 1450 Angstrom."""
+def draw_varied_continua(rng: np.random.Generator, count: int) -> np.ndarray:
+    """Continua for training: mostly the standard ones, and some with weak, shifted or narrow lines."""
+    unusual = rng.binomial(count, UNUSUAL_FRACTION)
+    # The most luminous quasars, which are those seen at z = 6 and with echelles, have the strongest winds.
+    parts = draw_continua(rng, count - unusual), draw_continua(rng, unusual, spread=UNUSUAL_SPREAD, mean_wind=0.7)
+    return rng.permutation(np.concatenate(parts))
+
+
+def draw_continua(rng: np.random.Generator, count: int, spread: float = 1.0, mean_wind: float = 0.0) -> np.ndarray:
+    """(count, REST_GRID.size) continua, of order one at 1450 Angstrom.
+
+    `spread` scales how much their lines and dust differ. `mean_wind` is in the standard continua's scatter.
+    """
 
     def lognormal(sigma: float, *shape: int) -> np.ndarray:
-        return rng.lognormal(0.0, sigma, (count, *shape))
+        return rng.lognormal(0.0, spread * sigma, (count, *shape))
 
     # Strong winds go with weak, blueshifted high-ionisation lines, and cores with the reverse.
-    wind = rng.normal(size=(count, 1))
+    wind = rng.normal(mean_wind, spread, size=(count, 1))
     strength = 0.88 * lognormal(0.25, 1) * lognormal(0.3, 6)
     strength *= np.exp(wind * np.array([-0.38, -0.18, 0.0, 0.1, 0.35, -0.5]))
-    blueshift_kms = 650 * np.exp(0.7 * wind) - 250 + rng.normal(0, 200, (count, 1))
+    blueshift_kms = 650 * np.exp(0.7 * wind / np.sqrt(spread)) - 250 + rng.normal(0, 200, (count, 1))
     sigma_kms = np.clip(1950 * np.exp(0.1 * wind) * lognormal(0.3, 1), 550, 4200)
     share = PROFILE[:, 0] * lognormal(0.3, 3)
     share[:, :1] *= np.exp(-0.6 * wind) * lognormal(0.5, 1)
@@ -72,25 +85,25 @@ def draw_continua(rng: np.random.Generator, count: int) -> np.ndarray:
     line_sigma = (sigma_kms * width * lognormal(0.12, lines))[..., None] * PROFILE[:, 1] * lognormal(0.15, 1, 3)
     line_sigma = np.maximum(line_sigma, 220.0)
     centre = (
-        _velocity(wave)[:, None]
+        grid_velocity_kms(wave)[:, None]
         - (blueshift_kms * WIND_SHARE[family])[..., None] * PROFILE[:, 2]
         + line_sigma * (rng.normal(0, 0.12, (count, lines, 3)) + rng.normal(0, 0.15, (count, 1, 3)))
     )
     emission = np.ones((count, REST_GRID.size), np.float32)
-    _add_gaussians(emission, *(part.reshape(count, -1) for part in (centre, line_sigma, flux_kms)))
+    add_gaussians(emission, *(part.reshape(count, 3 * lines) for part in (centre, line_sigma, flux_kms)))
 
     wave, height, family = EMISSION_BLENDS[:, 0], EMISSION_BLENDS[:, 1], EMISSION_BLENDS[:, 3].astype(int)
     own_sigma = EMISSION_BLENDS[:, 2] / wave * C_KMS
-    _add_gaussians(
+    add_gaussians(
         emission,
-        _velocity(wave) + rng.normal(0, 300, (count, wave.size)),
+        grid_velocity_kms(wave) + rng.normal(0, 300, (count, wave.size)),
         np.hypot(0.8 * own_sigma, 0.55 * sigma_kms),
         height * own_sigma * np.sqrt(2 * np.pi) * strength[:, family] * lognormal(0.25, wave.size),
     )
 
     log_wave = np.log(REST_GRID / 1450).astype(np.float32)
     slope = rng.normal(-1.6, 0.45, (count, 1)).astype(np.float32)
-    dust = (rng.exponential(0.9, (count, 1)) * (rng.random((count, 1)) < 0.2)).astype(np.float32)
+    dust = (rng.exponential(0.9 * spread, (count, 1)) * (rng.random((count, 1)) < 0.2 * spread)).astype(np.float32)
     far_ultraviolet = rng.normal(0.9, 0.5, (count, 1)).astype(np.float32)
     log_flux = slope * log_wave - dust * np.expm1(-1.2 * log_wave)
     log_flux += far_ultraviolet * np.minimum(log_wave + 0.25, 0)
@@ -100,12 +113,14 @@ def draw_continua(rng: np.random.Generator, count: int) -> np.ndarray:
     return np.exp(log_flux) * emission
 
 
-def _velocity(wave_rest: np.ndarray) -> np.ndarray:
+def grid_velocity_kms(wave_rest: np.ndarray) -> np.ndarray:
+    """Where rest wavelengths lie along REST_VELOCITY_KMS."""
     return C_KMS * np.log(wave_rest / REST_START)
 
 
 @compiled
-def _add_gaussians(rows: np.ndarray, centre_kms: np.ndarray, sigma_kms: np.ndarray, area_kms: np.ndarray) -> None:
+def add_gaussians(rows: np.ndarray, centre_kms: np.ndarray, sigma_kms: np.ndarray, area_kms: np.ndarray) -> None:
+    """Add (rows, lines) Gaussians to rows that are sampled every STEP_KMS from zero."""
     for row in range(len(rows)):
         for line in range(centre_kms.shape[1]):
             centre, sigma = centre_kms[row, line] / STEP_KMS, sigma_kms[row, line] / STEP_KMS

@@ -1,11 +1,14 @@
 """How the lean autoencoder learns."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from keras import ops
 
+from qsoscan.mocks.fields import smooth_noise
+from qsoscan.mocks.impostors import draw_non_quasar, misjudge_redshifts
+from qsoscan.mocks.sightlines import Mocks
 from qsoscan.networks.cells import Cells
 from qsoscan.networks.continuum import (
     ABSORBED_LOGIT,
@@ -16,17 +19,29 @@ from qsoscan.networks.continuum import (
     encode_targets,
 )
 from qsoscan.networks.grid import FIRST_SEARCHED_CELL
+from qsoscan.physics.atomic import C_KMS
 from qsoscan.search.continuum.interpolation import sample_cells
 from qsoscan.search.inference import Networks
 from qsoscan.search.preprocess.resample import to_cells, to_grid
+from qsoscan.spectra import Spectra
 from qsoscan.training import mixture
 from qsoscan.training.recipe import Recipe, cross_entropy
 from qsoscan.training.supply import Examples
 
-# This share of the mocks is given a wrong redshift, for the network to learn to tell.
-WRONG_REDSHIFT_FRACTION = 0.06
-# Their continua count for this much of the others', as they cannot be fitted well.
-WRONG_REDSHIFT_WEIGHT = 0.3
+# Each batch gains copies of this share of its quasars at wrong redshifts, for the network to learn to tell.
+WRONG_REDSHIFT_FRACTION = 0.17
+# Quasars with no forest in view are few among the mocks and the hardest to tell, so more of them are copied.
+LOW_Z, LOW_Z_WRONG_FRACTION = 2.0, 0.45
+# It also gains this many stars and galaxies.
+NON_QUASARS_PER_BATCH = 2
+# The continua of all these count for this much of the others', as no search depends on them.
+WRONG_REDSHIFT_WEIGHT = 0.1
+# This share of all spectra has no true flux calibration, as many from echelles have not.
+UNCALIBRATED_FRACTION = 0.1
+# The errors of calibration: smoothing scale in km/s, and median amplitude in ln(flux).
+CALIBRATION_ERRORS = ((70000.0, 0.35), (14000.0, 0.05), (2500.0, 0.006))
+# The share of a star's or galaxy's variance that its own photons give, at its median flux.
+SOURCE_VARIANCE_SHARE = 0.3
 # The forest's continuum counts for this much, since only the DLA search uses it.
 FOREST_WEIGHT = 0.15
 # The loss on the log continuum is its absolute error, rounded off below this so that its gradient is smooth.
@@ -34,9 +49,18 @@ NEGLIGIBLE_ERROR = 0.003
 # The three terms of the loss. The continuum is the product, and the other two only serve it.
 CONTINUUM_LOSS_WEIGHT = 100
 ABSORBED_LOSS_WEIGHT = 1.5
-WRONG_REDSHIFT_LOSS_WEIGHT = 0.5
-# A spectrum's logit of a wrong redshift is the mean of its cells' times this. The search uses only its sign.
+WRONG_REDSHIFT_LOSS_WEIGHT = 1.2
+# A spectrum's logit of a wrong redshift is the mean of its cells' times this. The search cuts on that mean.
 WRONG_REDSHIFT_GAIN = 4
+
+
+class Sample(NamedTuple):
+    """Spectra and what the network is to learn of them. The two images have the shape of `spectra.flux`."""
+
+    spectra: Spectra
+    continuum: np.ndarray
+    depth: np.ndarray  # the fraction absorbed
+    wrong_redshift: np.ndarray  # (spectra,)
 
 
 def recipe(networks: Networks) -> Recipe:
@@ -50,14 +74,51 @@ def recipe(networks: Networks) -> Recipe:
 
 def _examples(rng: np.random.Generator) -> Examples:
     """Inputs, and for each cell its loss weight, whether it has data, and its Targets."""
-    mocks, wrong_redshift = mixture.spoil_redshifts(rng, mixture.draw_mixture(rng), WRONG_REDSHIFT_FRACTION)
-    gridded = to_grid([mocks.spectra])
+    spectra, continuum, depth, wrong_redshift = _miscalibrate(rng, _add_impostors(rng, mixture.draw_mixture(rng)))
+    gridded = to_grid([spectra])
     cells = to_cells(gridded)
-    absorption = to_cells(to_grid([replace(mocks.spectra, flux=1 - mocks.transmission)]))
+    absorption = to_cells(to_grid([replace(spectra, flux=depth)]))
     depth = np.abs(absorption.flux) * absorption.scale[:, None]
-    targets = encode_targets(cells, sample_cells(gridded, mocks.continuum), depth, wrong_redshift)
+    targets = encode_targets(cells, sample_cells(gridded, continuum), depth, wrong_redshift)
     columns = np.broadcast_arrays(_continuum_weight(cells, wrong_redshift), cells.weight > 0, *targets)
     return encode_inputs(cells), np.stack(columns, axis=-1).astype(np.float32)
+
+
+def _add_impostors(rng: np.random.Generator, mocks: Mocks) -> Sample:
+    """The mocks, then copies of some at wrong redshifts, then stars and galaxies in the place of a few."""
+    count, z_true, wave = len(mocks.spectra), mocks.z_true, mocks.spectra.wave
+    z_wrong = misjudge_redshifts(rng, z_true, wave)
+    fraction = np.where(z_true < LOW_Z, LOW_Z_WRONG_FRACTION, WRONG_REDSHIFT_FRACTION)
+    copied = np.flatnonzero((rng.random(count) < fraction) & np.isfinite(z_wrong))
+    rows = np.concatenate((np.arange(count), copied, rng.integers(count, size=NON_QUASARS_PER_BATCH)))
+    spectra, continuum, depth = mocks.spectra.select(rows), mocks.continuum[rows], 1 - mocks.transmission[rows]
+    spectra.z_qso[count : count + copied.size] = z_wrong[copied]
+
+    # A quasar's own weights would betray its lines, and the mean of the batch does not.
+    ivar = mocks.spectra.ivar
+    typical_ivar = (ivar / (ivar.mean(axis=1, keepdims=True) + 1e-30)).sum(axis=0) / (ivar > 0).sum(axis=0).clip(1)
+    for row in range(count + copied.size, rows.size):
+        deviate = (spectra.flux[row] - continuum[row] * (1 - depth[row])) * np.sqrt(spectra.ivar[row])
+        shape = draw_non_quasar(rng, wave, spectra.z_qso[row])
+        continuum[row], depth[row] = shape * np.median(continuum[row, ::16]), 0
+        weight = typical_ivar * spectra.ivar[row].mean() / (1 + SOURCE_VARIANCE_SHARE * (shape - 1))
+        spectra.flux[row] = continuum[row] + deviate / np.sqrt(weight + 1e-30)
+        spectra.ivar[row] = weight * (spectra.ivar[row] > 0)
+    return Sample(spectra, continuum, depth, np.arange(rows.size) >= count)
+
+
+def _miscalibrate(rng: np.random.Generator, sample: Sample) -> Sample:
+    """Multiply a few of the spectra, in place, by a smooth and unknown throughput."""
+    rows = np.flatnonzero(rng.random(len(sample.spectra)) < UNCALIBRATED_FRACTION)
+    velocity_kms = C_KMS * np.log(sample.spectra.wave)
+    throughput = np.exp(sum(
+        rng.lognormal(np.log(amplitude), 0.5, (rows.size, 1)) * smooth_noise(rng, rows.size, velocity_kms, scale_kms)
+        for scale_kms, amplitude in CALIBRATION_ERRORS
+    ))  # fmt: skip
+    sample.spectra.flux[rows] *= throughput
+    sample.spectra.ivar[rows] /= throughput**2
+    sample.continuum[rows] *= throughput
+    return sample
 
 
 def _continuum_weight(cells: Cells, wrong_redshift: np.ndarray) -> np.ndarray:

@@ -1,6 +1,6 @@
 """The spectrographs that mocks imitate: pixels, resolution, throughput and sky."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 
 import numpy as np
@@ -9,7 +9,27 @@ from qsoscan.physics.air import air_to_vacuum
 from qsoscan.physics.atomic import C_KMS, FWHM_PER_SIGMA
 from qsoscan.physics.sky import ATOMIC_SKY_LINES, STRONG_OH_LINES, TELLURIC_BANDS
 
-Curve = tuple[tuple[float, float], ...]  # (wavelength, value) points, joined by straight lines
+Curve = tuple[tuple[float, float], ...] | np.ndarray  # (wavelength, value) points, joined by straight lines
+SkyLines = tuple[np.ndarray, np.ndarray]  # wavelengths, and equivalent widths against the sky's continuum
+
+
+@cache
+def optical_sky_lines() -> SkyLines:
+    """The bright lines and a made-up OH forest."""
+    rng = np.random.default_rng(0)
+    faint = np.concatenate((rng.uniform(6200, 7200, 45), rng.uniform(7200, 10400, 330)))
+    faint_flux = rng.lognormal(0, 0.9, faint.size) * np.interp(faint, [6200, 7200, 9200, 9400], [1.5, 6, 14, 35])
+    waves = np.concatenate((ATOMIC_SKY_LINES, STRONG_OH_LINES, faint))
+    return waves, np.concatenate(([3, 8, 5, 220, 18, 12, 40, 13], np.full(STRONG_OH_LINES.size, 90), faint_flux))
+
+
+@cache
+def infrared_sky_lines() -> SkyLines:
+    """The optical lines, and a made-up OH forest that goes on to the K band."""
+    rng, (waves, fluxes) = np.random.default_rng(1), optical_sky_lines()
+    more = np.exp(rng.uniform(np.log(10400), np.log(22500), 520))
+    more_flux = rng.lognormal(0, 1.4, more.size) * np.interp(more, [10400, 15000, 22500], [8, 30, 10])
+    return np.concatenate((waves, more)), np.concatenate((fluxes, more_flux))
 
 
 @dataclass(frozen=True)
@@ -21,6 +41,10 @@ class Instrument:
     joins: tuple[tuple[float, float], ...]
     gaps: tuple[tuple[float, float], ...] = ()
     max_neighbour_leak: float = 0.0  # share of a pixel's noise that resampling gave to each neighbour
+    sky_lines: SkyLines = field(default_factory=optical_sky_lines)
+    # The surveys' pipelines are good. Only other spectrographs have the next two, and the faults in spectrographs.py.
+    transmission: np.ndarray | None = None  # the atmosphere's, line by line
+    order_kms: float = 0.0  # the width of an order
 
     @cached_property
     def lsf_sigma_kms(self) -> np.ndarray:
@@ -29,11 +53,12 @@ class Instrument:
     @cached_property
     def sky(self) -> tuple[np.ndarray, np.ndarray]:
         """Per pixel: sky-line flux over the sky's continuum, and the index of the brightest line there."""
-        waves, fluxes = sky_lines()
+        waves, fluxes = self.sky_lines
         total, brightest = np.zeros((2, self.wave.size), np.float32)
         owner = np.zeros(self.wave.size, np.intp)
         sigmas = np.interp(waves, self.wave, self.lsf_sigma_kms) / C_KMS * waves
-        for index, (wave, flux, sigma) in enumerate(zip(waves, fluxes, sigmas, strict=True)):
+        for index in np.flatnonzero((waves > self.wave[0] - 20) & (waves < self.wave[-1] + 20)):
+            wave, flux, sigma = waves[index], fluxes[index], sigmas[index]
             near = slice(*np.searchsorted(self.wave, [wave - 5 * sigma, wave + 5 * sigma]))
             profile = flux / (np.sqrt(2 * np.pi) * sigma) * np.exp(-0.5 * ((self.wave[near] - wave) / sigma) ** 2)
             owner[near] = np.where(profile > brightest[near], index, owner[near])
@@ -43,21 +68,13 @@ class Instrument:
 
     @cached_property
     def telluric_depth(self) -> np.ndarray:
+        if self.transmission is not None:
+            return 1 - self.transmission
         depth = np.zeros(self.wave.size, np.float32)
         for low, high, deepest in TELLURIC_BANDS:
             across = np.clip((self.wave - low) / (high - low), 0, 1)
             depth += deepest * np.minimum(across / 0.08, 1) * (1 - across) ** 0.7
         return depth
-
-
-@cache
-def sky_lines() -> tuple[np.ndarray, np.ndarray]:
-    """Wavelengths, and equivalent widths against the sky's continuum: the bright lines and a made-up OH forest."""
-    rng = np.random.default_rng(0)
-    faint = np.concatenate((rng.uniform(6200, 7200, 45), rng.uniform(7200, 10400, 330)))
-    faint_flux = rng.lognormal(0, 0.9, faint.size) * np.interp(faint, [6200, 7200, 9200, 9400], [1.5, 6, 14, 35])
-    waves = np.concatenate((ATOMIC_SKY_LINES, STRONG_OH_LINES, faint))
-    return waves, np.concatenate(([3, 8, 5, 220, 18, 12, 40, 13], np.full(STRONG_OH_LINES.size, 90), faint_flux))
 
 
 INSTRUMENTS = {

@@ -1,16 +1,21 @@
 """Metal absorption systems: how many there are, their clouds, and the lines that they imprint."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from qsoscan.jit import compiled
-from qsoscan.physics.atomic import C_KMS, TAU_KMS_PER_COLUMN
+from qsoscan.physics.atomic import C_KMS, LYMAN_ALPHA, TAU_KMS_PER_COLUMN
 from qsoscan.physics.ions import ION_OF, ION_TABLE, IONS, OSCILLATOR, REST_WAVE, TRANSITIONS, Phase, ion_of
 
 MAX_CLOUDS = 14
 STEP_KMS = 4.0
 MIN_EW_REST = 0.03
+# The weak systems that only sharp spectra show. For each leading transition: their number per unit redshift, and
+# the range of their rest widths, over which the number above W falls as W to the power of WEAK_SLOPE.
+WEAK_SYSTEMS = {"CIV_1548": (13.0, 0.002, 0.3), "MgII_2796": (1.0, 0.005, 0.3)}
+WEAK_SLOPE = -0.45
 
 LINE = np.dtype(
     [("row", "i8"), ("system", "i8"), ("transition", "i8"), ("z", "f8"), ("wave", "f8"), ("wave_min", "f8"),
@@ -38,6 +43,16 @@ GALACTIC_B_KMS = 7.0
 # What `_imprint` finds for each line, in km/s. As c ln(wave): its centre, and the 5% and 95% points of its apparent
 # optical depth. Then its equivalent width, and the part of that which lies between those points.
 CENTRE, LOW_EDGE, HIGH_EDGE, EW, INTERVAL_EW = range(5)
+
+
+class Sampling(NamedTuple):
+    """How finely lines are computed."""
+
+    step_kms: float
+    min_tau_kms: float  # a line of less integrated optical depth is left out
+
+
+COARSE, FINE = Sampling(STEP_KMS, 0.5), Sampling(1.5, 0.05)
 
 
 @dataclass(frozen=True)
@@ -101,6 +116,23 @@ def draw_bare_lines(
     systems["row"], systems["z"] = row, z
     ion = transition.partition("_")[0]
     return _draw_phases(rng, systems, np.arange(z.size), ew_rest, transition, {ion: (0.0, 0.0)})
+
+
+def draw_weak_systems(rng: np.random.Generator, z_qso: np.ndarray, first_system: int) -> list[Phases]:
+    """The WEAK_SYSTEMS along each sightline. They are of one phase, and have no rows among the SYSTEMs."""
+    phases = []
+    for leader, (per_unit_z, weakest, strongest) in WEAK_SYSTEMS.items():
+        z_min = np.maximum((1 + z_qso) * LYMAN_ALPHA / REST_WAVE[TRANSITIONS.index(leader)] - 1, 0.1)
+        row, z = _scatter_along(rng, z_min, z_qso + 0.01, per_unit_z)
+        systems = np.zeros(z.size, SYSTEM)
+        systems["row"], systems["z"] = row, z
+        ew_rest = rng.uniform(strongest**WEAK_SLOPE, weakest**WEAK_SLOPE, z.size) ** (1 / WEAK_SLOPE)
+        weak = _draw_phases(rng, systems, np.arange(z.size), ew_rest, leader, _abundances(ion_of(leader).phase))
+        weak.b_kms[:] *= rng.lognormal(-0.15, 0.3, (z.size, 1))
+        weak.system[:] += first_system
+        first_system += z.size
+        phases.append(weak)
+    return phases
 
 
 def _abundances(phase: Phase) -> dict[str, tuple[float, float]]:
@@ -198,13 +230,15 @@ def _add_neutral_core(rng: np.random.Generator, low: Phases, log_nhi: np.ndarray
 
 
 @compiled
-def _cloud_profiles(velocity_kms: np.ndarray, b_kms: np.ndarray, used: np.ndarray) -> tuple[float, np.ndarray]:
+def _cloud_profiles(
+    velocity_kms: np.ndarray, b_kms: np.ndarray, used: np.ndarray, step_kms: float
+) -> tuple[float, np.ndarray]:
     """The first velocity of a fine grid, and each used cloud's unit-area profile on it."""
     start = (velocity_kms - 3.8 * b_kms)[used].min()
     stop = (velocity_kms + 3.8 * b_kms)[used].max()
-    profiles = np.zeros((MAX_CLOUDS, int((stop - start) / STEP_KMS) + 2))
+    profiles = np.zeros((MAX_CLOUDS, int((stop - start) / step_kms) + 2))
     for cloud in np.flatnonzero(used):
-        centre, b = (velocity_kms[cloud] - start) / STEP_KMS, b_kms[cloud] / STEP_KMS
+        centre, b = (velocity_kms[cloud] - start) / step_kms, b_kms[cloud] / step_kms
         for step in range(max(int(centre - 3.8 * b), 0), int(centre + 3.8 * b) + 1):
             profiles[cloud, step] = np.exp(-(((step - centre) / b) ** 2)) / (np.sqrt(np.pi) * b_kms[cloud])
     return start, profiles
@@ -225,7 +259,7 @@ def _depth_for_width(velocity_kms: np.ndarray, b_kms: np.ndarray, weight: np.nda
     """Integrated optical depth that gives each group its equivalent width, or saturates it trying."""
     tau_kms = ew_kms.copy()
     for group in range(ew_kms.size):
-        _, profiles = _cloud_profiles(velocity_kms[group], b_kms[group], weight[group] > 0)
+        _, profiles = _cloud_profiles(velocity_kms[group], b_kms[group], weight[group] > 0, STEP_KMS)
         shape = _blend(profiles, weight[group])
         for _ in range(8):  # Newton's method, which approaches from below on a curve of growth
             width = slope = 0.0
@@ -250,16 +284,18 @@ def rest_widths(phases: Phases, transition: str) -> np.ndarray:
 def _widths_kms(velocity_kms: np.ndarray, b_kms: np.ndarray, tau_kms: np.ndarray) -> np.ndarray:
     widths = np.empty(len(tau_kms))
     for group in range(widths.size):
-        _, profiles = _cloud_profiles(velocity_kms[group], b_kms[group], tau_kms[group] > 0)
+        _, profiles = _cloud_profiles(velocity_kms[group], b_kms[group], tau_kms[group] > 0, STEP_KMS)
         widths[group] = (1 - np.exp(-_blend(profiles, tau_kms[group]))).sum() * STEP_KMS
     return widths
 
 
-def imprint(phases: Phases, transmission: np.ndarray, wave: np.ndarray, lsf_sigma_kms: np.ndarray) -> np.ndarray:
+def imprint(
+    phases: Phases, transmission: np.ndarray, wave: np.ndarray, lsf_sigma_kms: np.ndarray, sampling: Sampling = COARSE
+) -> np.ndarray:
     """Multiply `transmission` by every line of `phases`; return them as LINE rows, with `snr` left at zero."""
     found = _imprint(
         transmission, C_KMS * np.log(wave), lsf_sigma_kms, phases.row, phases.z, phases.velocity_kms,
-        phases.b_kms, phases.columns,
+        phases.b_kms, phases.columns, *sampling,
     )  # fmt: skip
     group, transition = np.nonzero(found[..., EW] > 0)
     lines = np.zeros(group.size, LINE)
@@ -283,19 +319,21 @@ def _imprint(
     velocity_kms: np.ndarray,
     b_kms: np.ndarray,
     columns: np.ndarray,
+    step_kms: float,
+    min_tau_kms: float,
 ) -> np.ndarray:
     """For each group and transition, the five values from CENTRE to INTERVAL_EW; zero if it is not imprinted."""
     found = np.zeros((z.size, REST_WAVE.size, 5))
     for group in range(z.size):
-        start, profiles = _cloud_profiles(velocity_kms[group], b_kms[group], columns[group].sum(axis=0) > 0)
+        start, profiles = _cloud_profiles(velocity_kms[group], b_kms[group], columns[group].sum(axis=0) > 0, step_kms)
         for transition in range(REST_WAVE.size):
             origin = C_KMS * np.log(REST_WAVE[transition] * (1 + z[group])) + start
             strength = TAU_KMS_PER_COLUMN * OSCILLATOR[transition] * REST_WAVE[transition]
             tau_kms = columns[group, ION_OF[transition]] * strength
-            if not pixel_kms[0] < origin < pixel_kms[-1] or tau_kms.sum() < 0.5:
+            if not pixel_kms[0] < origin < pixel_kms[-1] or tau_kms.sum() < min_tau_kms:
                 continue
             absorbed = 1 - np.exp(-_blend(profiles, tau_kms))
-            sigma = lsf_sigma_kms[row[group], np.searchsorted(pixel_kms, origin)] / STEP_KMS
+            sigma = lsf_sigma_kms[row[group], np.searchsorted(pixel_kms, origin)] / step_kms
             reach = int(3.7 * sigma)
             kernel = np.exp(-0.5 * (np.arange(-reach, reach + 1) / sigma) ** 2)
             kernel /= kernel.sum()
@@ -304,21 +342,21 @@ def _imprint(
                 window = observed[step : step + kernel.size]
                 for tap in range(kernel.size):
                     window[tap] += absorbed[step] * kernel[tap]
-            origin -= reach * STEP_KMS
+            origin -= reach * step_kms
             pixel = np.searchsorted(pixel_kms, origin)
-            while pixel < pixel_kms.size and pixel_kms[pixel] < origin + (observed.size - 1) * STEP_KMS:
-                place = (pixel_kms[pixel] - origin) / STEP_KMS
+            while pixel < pixel_kms.size and pixel_kms[pixel] < origin + (observed.size - 1) * step_kms:
+                place = (pixel_kms[pixel] - origin) / step_kms
                 left = min(int(place), observed.size - 2)
                 depth = observed[left] + (place - left) * (observed[left + 1] - observed[left])
                 transmission[row[group], pixel] *= 1 - depth
                 pixel += 1
             apparent = np.cumsum(-np.log(np.maximum(1 - observed, 1e-3)))
             centre = (observed * np.arange(observed.size)).sum() / observed.sum()
-            found[group, transition, CENTRE] = origin + centre * STEP_KMS
+            found[group, transition, CENTRE] = origin + centre * step_kms
             low = np.searchsorted(apparent, 0.05 * apparent[-1])
             high = np.searchsorted(apparent, 0.95 * apparent[-1])
-            found[group, transition, LOW_EDGE] = origin + (low - 0.5) * STEP_KMS
-            found[group, transition, HIGH_EDGE] = origin + (high + 0.5) * STEP_KMS
-            found[group, transition, INTERVAL_EW] = observed[low : high + 1].sum() * STEP_KMS
-            found[group, transition, EW] = absorbed.sum() * STEP_KMS
+            found[group, transition, LOW_EDGE] = origin + (low - 0.5) * step_kms
+            found[group, transition, HIGH_EDGE] = origin + (high + 0.5) * step_kms
+            found[group, transition, INTERVAL_EW] = observed[low : high + 1].sum() * step_kms
+            found[group, transition, EW] = absorbed.sum() * step_kms
     return found

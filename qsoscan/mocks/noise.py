@@ -5,7 +5,7 @@ from numpy.typing import ArrayLike
 
 from qsoscan.jit import compiled
 from qsoscan.mocks.fields import smooth_noise
-from qsoscan.mocks.instruments import Instrument, sky_lines
+from qsoscan.mocks.instruments import Instrument
 from qsoscan.physics.atomic import C_KMS
 
 SPIKES_PER_SPECTRUM = 1.5
@@ -31,7 +31,7 @@ def observe(
         return np.asarray(values, np.float32)[:, None]
 
     sky, owner = instrument.sky
-    line_strength = rng.lognormal(0, 0.4, (count, 1)) * rng.lognormal(0, 0.4, (count, sky_lines()[0].size))
+    line_strength = rng.lognormal(0, 0.4, (count, 1)) * rng.lognormal(0, 0.4, (count, instrument.sky_lines[0].size))
     sky_lines_flux = line_strength.astype(np.float32)[:, owner] * sky
     # In bright quasars the source's own photons dominate the noise.
     per_kms = np.median(np.diff(np.log(instrument.wave))) * C_KMS

@@ -9,14 +9,14 @@ from qsoscan.mocks.noise import mask_runs
 from qsoscan.mocks.outflows import imprint_outflows
 from qsoscan.networks.grid import SEARCH_REST_RANGE
 from qsoscan.physics.atomic import C_KMS
-from qsoscan.physics.ions import REST_WAVE, TRANSITIONS
+from qsoscan.physics.ions import IONS, REST_WAVE, TRANSITIONS
 
 # Number per sightline, and range of rest equivalent width.
 # Mg I stands in, at any wavelength, for the many weak species that the mocks leave out.
 BARE_LINES = {"CIV_1548": (0.7, 0.15, 3.2), "MgII_2796": (0.8, 0.2, 3.6), "MgI_2852": (0.5, 0.03, 1.2)}
 EMISSION_FEATURES_PER_SPECTRUM = 0.7
 PARTIAL_COVERAGE_FRACTION = 0.25
-INVERTED_PER_BATCH, INVERTED_OUTFLOW_FRACTION = 3, 0.35
+INVERTED_FRACTION, INVERTED_OUTFLOW_FRACTION = 0.1, 0.35
 
 
 def draw_redshift_blunders(rng: np.random.Generator, count: int) -> np.ndarray:
@@ -43,6 +43,13 @@ def draw_bare_systems(rng: np.random.Generator, z_qso: np.ndarray, wave: np.ndar
     return phases
 
 
+def vary_milky_way(rng: np.random.Generator, milky_way: Phases) -> None:
+    """Change it in place: near the plane its sodium is far stronger than its calcium, and its clouds are cold."""
+    count = milky_way.row.size
+    milky_way.columns[:, IONS.index("NaI")] *= rng.lognormal(0, 1.2, (count, 1))
+    milky_way.b_kms[:] *= rng.uniform(0.4, 1.1, (count, 1))
+
+
 def draw_inverted_absorbers(
     rng: np.random.Generator, wave: np.ndarray, z_qso: np.ndarray, lsf_sigma_kms: np.ndarray
 ) -> np.ndarray:
@@ -51,7 +58,7 @@ def draw_inverted_absorbers(
     It teaches the continuum not to climb onto clustered emission, which would turn the gaps into lines.
     The spectra keep their true absorbers, so that it is no sign of there being nothing to find.
     """
-    transmission, z_qso = np.ones_like(lsf_sigma_kms), z_qso[:INVERTED_PER_BATCH]
+    transmission, z_qso = np.ones_like(lsf_sigma_kms), z_qso[: int(INVERTED_FRACTION * z_qso.size)]
     imprint_outflows(rng, transmission[: z_qso.size], wave, z_qso, z_qso, INVERTED_OUTFLOW_FRACTION)
     for phase in draw_metals(rng, z_qso)[1]:
         imprint(phase, transmission, wave, lsf_sigma_kms)

@@ -7,11 +7,11 @@ from enum import IntEnum
 import numpy as np
 
 from qsoscan.jit import compiled
-from qsoscan.mocks import continua, hydrogen, metals, noise, oddities, outflows
+from qsoscan.mocks import continua, hydrogen, metals, noise, oddities, outflows, spectrographs
 from qsoscan.mocks.fields import sample_rows
-from qsoscan.mocks.instruments import INSTRUMENTS
+from qsoscan.mocks.instruments import INSTRUMENTS, Instrument
 from qsoscan.physics.atomic import C_KMS
-from qsoscan.spectra import LSF_KNOTS, Spectra
+from qsoscan.spectra import LSF_KNOTS, SHARP_SIGMA_KMS, Spectra
 
 BATCH_SIZE = 32
 TEST_BATCH_SIZE = 50  # divides the rows of a file
@@ -39,6 +39,7 @@ class Population:
     with_oddities: bool = False
     # Makes (count, continua.REST_GRID.size) continua.
     draw_continua: Callable[[np.random.Generator, int], np.ndarray] = continua.draw_continua
+    instrument: Instrument | None = None  # in place of the survey's
 
 
 STANDARD_TEST = Population()
@@ -67,7 +68,7 @@ def mock_batches(population: Population, count: int, seed: int, stream: Stream =
 
 
 def draw_mocks(rng: np.random.Generator, population: Population, count: int) -> Mocks:
-    instrument = INSTRUMENTS[population.survey]
+    instrument = population.instrument or INSTRUMENTS[population.survey]
     wave = instrument.wave
     z_qso = rng.uniform(*population.z_range, count)
     error_kms = rng.laplace(100, 300, count)
@@ -81,6 +82,8 @@ def draw_mocks(rng: np.random.Generator, population: Population, count: int) -> 
     shift = -C_KMS * np.log1p(z_true) / continua.STEP_KMS
     continuum = sample_rows(population.draw_continua(rng, count), rest_index, shift)
     continuum *= noise.draw_calibration(rng, instrument, count)
+    if instrument.order_kms:
+        continuum *= spectrographs.draw_order_ripples(rng, instrument, count)
 
     outflow = np.ones_like(continuum)
     odd = population.with_oddities
@@ -88,12 +91,17 @@ def draw_mocks(rng: np.random.Generator, population: Population, count: int) -> 
     systems, phases = metals.draw_metals(rng, z_true)
     systems = np.concatenate((systems, hydrogen.draw_bare_damped(rng, z_true, systems, population.bare_damped)))
     if population.with_oddities:
+        oddities.vary_milky_way(rng, phases[-1])
         phases += oddities.draw_bare_systems(rng, z_true, wave, systems.size)
+    is_sharp = np.median(instrument.lsf_sigma_kms) < SHARP_SIGMA_KMS
+    if is_sharp:
+        phases += metals.draw_weak_systems(rng, z_true, systems.size + sum(phase.z.size for phase in phases))
     backdrop = outflow * hydrogen.draw_forest(rng, wave, z_true, float(lsf_sigma_kms[:, wave.size // 8].mean()), odd)
     strong = systems[systems["log_nhi"] > 17]
     hydrogen.imprint_strong_systems(backdrop, wave, strong["row"], strong["z"], strong["log_nhi"])
     transmission = backdrop.copy()
-    lines = np.concatenate([metals.imprint(phase, transmission, wave, lsf_sigma_kms) for phase in phases])
+    sampling = metals.FINE if is_sharp else metals.COARSE
+    lines = np.concatenate([metals.imprint(phase, transmission, wave, lsf_sigma_kms, sampling) for phase in phases])
     lines = lines[np.lexsort((lines["wave"], lines["row"]))]
 
     if population.with_oddities:
@@ -103,6 +111,8 @@ def draw_mocks(rng: np.random.Generator, population: Population, count: int) -> 
     if population.with_oddities:
         oddities.lose_coverage(rng, ivar)
         oddities.add_artefacts(rng, wave, flux, ivar, continuum)
+    if instrument.order_kms:
+        spectrographs.spoil_by_reduction(rng, instrument, flux, ivar)
     first, last = np.searchsorted(wave, [lines["wave_min"], lines["wave_max"]])
     errors = _interval_errors(np.gradient(wave), continuum, backdrop, ivar, lines["row"], first, last)
     lines["snr"] = lines["ew_obs_interval"] / errors

@@ -14,3 +14,22 @@ TELLURIC_BANDS = np.array(
     [(6866.0, 6950.0, 0.25), (7160.0, 7340.0, 0.12), (7590.0, 7700.0, 0.65), (8130.0, 8350.0, 0.15),
      (8940.0, 9200.0, 0.2), (9280.0, 9650.0, 0.45)]
 )  # fmt: skip
+# The same for the weak bands, which matter only in sharp or very clean spectra,
+WEAK_BANDS = np.array(
+    [(5880.0, 5990.0, 0.015), (6276.0, 6330.0, 0.03), (6460.0, 6600.0, 0.015), (6950.0, 7060.0, 0.03),
+     (7340.0, 7400.0, 0.02), (7860.0, 8130.0, 0.015), (8350.0, 8420.0, 0.02), (9200.0, 9280.0, 0.05),
+     (9650.0, 9900.0, 0.07), (10750.0, 11100.0, 0.03), (11700.0, 12300.0, 0.05), (12800.0, 13100.0, 0.04),
+     (15000.0, 15200.0, 0.05), (15700.0, 16200.0, 0.03), (17200.0, 17600.0, 0.05), (22500.0, 25000.0, 0.2)]
+)  # fmt: skip
+# and for the deep bands of water, oxygen and carbon dioxide in the infrared.
+INFRARED_BANDS = np.array(
+    [(11100.0, 11700.0, 0.35), (12600.0, 12800.0, 0.15), (13100.0, 13500.0, 0.25), (13500.0, 14400.0, 0.9),
+     (14400.0, 15000.0, 0.4), (17600.0, 18000.0, 0.3), (18000.0, 19500.0, 0.93), (19500.0, 20800.0, 0.35)]
+)  # fmt: skip
+ALL_BANDS = np.array(sorted(map(tuple, np.concatenate((TELLURIC_BANDS, WEAK_BANDS, INFRARED_BANDS)))))
+
+
+def telluric_depth(wave: np.ndarray) -> np.ndarray:
+    """The typical depth of the band that each wavelength lies in, or zero."""
+    _, stop, depth = ALL_BANDS[np.searchsorted(ALL_BANDS[:, 0], wave) - 1].T
+    return depth * ((wave < stop) & (wave > ALL_BANDS[0, 0]))

@@ -3,12 +3,10 @@
 import numpy as np
 
 from qsoscan.catalog.stored import StoredCatalog
-from qsoscan.physics.sky import TELLURIC_BANDS
+from qsoscan.physics.sky import INFRARED_BANDS, TELLURIC_BANDS
 from qsoscan.readers.formats import SURVEYS
 
-# Vacuum Angstrom. Water, oxygen, water, and water with carbon dioxide: where XQR-30's correction is over about 5%.
-INFRARED_BANDS = [(11_100, 11_700), (12_600, 12_800), (13_100, 15_000), (17_600, 20_800)]
-BANDS = np.concatenate((TELLURIC_BANDS[:, :2], INFRARED_BANDS))
+BANDS = np.concatenate((TELLURIC_BANDS, INFRARED_BANDS))[:, :2]
 CORRECTED_SURVEYS = [survey.name.encode() for survey in SURVEYS if survey.corrects_tellurics]
 MAX_CORRECTED_DEPTH, DEPTH_SIGMA = 0.18, 2.0  # in real uncorrected spectra the depth is 0.28-0.38
 

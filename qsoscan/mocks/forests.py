@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.signal import find_peaks
 from scipy.special import ndtr
 
 from qsoscan.mocks import continua
@@ -19,6 +20,7 @@ from qsoscan.physics.components import (
     optical_depth,
     position_of,
     redshift_of,
+    shape_of,
     wave_of,
 )
 from qsoscan.physics.ions import REST_WAVE, TRANSITIONS
@@ -31,6 +33,10 @@ CLUSTERING = 0.42  # scatter of the log of the density of lines
 MEAN_WIDTH_KMS = 19.3  # the equivalent width of the average component, net of overlaps
 # Per 50,000 km/s, and observed equivalent widths in km/s. Mg I stands in for any single line.
 INTERLOPERS = {"CIV_1548": (3.0, 4.0, 80.0), "MgI_2852": (14.0, 1.2, 35.0)}
+# Beyond this redshift the lines are narrower, as this power of 1 + z, and too crowded for a fit to start from them all.
+CROWDED_Z, NARROWING_POWER = 3.5, -1.1
+# A fit then starts with a line of this b at each peak of the optical depth that is this high.
+STARTING_B_KMS, MIN_PEAK_DEPTH = 22.0, 0.02
 CONTINUUM_ERROR, ZERO_LEVEL_ERROR = 0.01, 0.006
 # From the positions of the model's samples: their optical depth, and the components that a fit should start from.
 Absorption = Callable[[np.random.Generator, np.ndarray], tuple[np.ndarray, np.ndarray]]
@@ -42,6 +48,8 @@ def draw_components(rng: np.random.Generator, position: np.ndarray) -> tuple[np.
     field = 0.75 * smooth_noise(rng, 1, grid, 50.0)[0] + 0.66 * smooth_noise(rng, 1, grid, 260.0)[0]
     tau_eff = effective_optical_depth(redshift_of(grid))
     expected = 20.0 * tau_eff * (1 + 0.33 * tau_eff) / MEAN_WIDTH_KMS * np.exp(CLUSTERING * field - CLUSTERING**2 / 2)
+    narrowing = np.maximum((1 + redshift_of(grid)) / (1 + CROWDED_Z), 1) ** NARROWING_POWER
+    expected /= np.sqrt(narrowing)  # as a narrower line absorbs less
     cell = np.repeat(np.arange(grid.size), rng.poisson(expected * rng.lognormal(0, 0.08)))
     # Stronger lines lie in denser places.
     quantile = ndtr(0.3 * (field[cell] - CLUSTERING) + np.sqrt(1 - 0.3**2) * rng.normal(size=cell.size))
@@ -52,8 +60,17 @@ def draw_components(rng: np.random.Generator, position: np.ndarray) -> tuple[np.
     # Thermal widths follow the temperature-density relation, and expansion and blending add a long tail.
     thermal = 14.0 * 10 ** (0.1 * (np.minimum(log_nhi, 15) - 13)) * rng.lognormal(0, 0.24, cell.size)
     b_kms = np.hypot(thermal * rng.lognormal(0, 0.06), rng.lognormal(np.log(17.5), 0.75, cell.size)).clip(8, 130)
+    b_kms = np.maximum(b_kms * narrowing[cell], 8)
     components = np.column_stack((grid[cell] + rng.uniform(-10, 10, cell.size), log_nhi, np.log(b_kms)))
     return optical_depth(position, components), components
+
+
+def components_at_peaks(position: np.ndarray, tau: np.ndarray) -> np.ndarray:
+    """A start for a fit: one component at each peak of the optical depth."""
+    peaks = find_peaks(np.log(tau + MIN_PEAK_DEPTH), height=np.log(2 * MIN_PEAK_DEPTH), prominence=0.05)[0]
+    unit_line = np.array([0.0, 13.0, np.log(STARTING_B_KMS)])
+    log_ratio = np.log10(tau[peaks] / shape_of(unit_line).depth)
+    return unit_line + np.column_stack((position[peaks], log_ratio, np.zeros(peaks.size)))
 
 
 @dataclass(frozen=True)
@@ -106,6 +123,8 @@ def draw_forest_mock(rng: np.random.Generator, population: ForestPopulation) -> 
     pixels = make_pixels(position, ones, ones, lsf_sigma_kms)
     in_front = pixels.sample_position[pixels.sample_position < C_KMS * np.log(stretch) + 500]
     tau, components = population.absorption(rng, in_front)
+    if z > CROWDED_Z:
+        components = components_at_peaks(in_front, tau)
     tau = np.append(tau, tau[-1] * np.exp(-np.arange(pixels.sample_position.size - tau.size) * pixel_kms / 20))
     hydrogen = observed_transmission(pixels, tau)
     metals = _draw_interlopers(rng, wave, np.hypot(lsf_sigma_kms, pixel_kms / np.sqrt(12)))
@@ -136,7 +155,7 @@ def draw_forest_mock(rng: np.random.Generator, population: ForestPopulation) -> 
         estimated,
         clean.divided_by(continuum),
         components,
-        population.absorption is draw_components,
+        population.absorption is draw_components and z <= CROWDED_Z,
     )
 
 

@@ -6,18 +6,16 @@ from pathlib import Path
 
 import h5py
 import numpy as np
-from scipy.signal import find_peaks
 
 from qsoscan.errors import SetupError
-from qsoscan.mocks.forests import ForestPopulation
-from qsoscan.physics.components import optical_depth, position_of, shape_of
+from qsoscan.mocks.forests import ForestPopulation, components_at_peaks
+from qsoscan.physics.components import optical_depth, position_of
 
 MAX_VALUES = 20_000_000  # read from a file; its later skewers are left out
 MAX_SKEWER_PIXELS = 1_000_000
 HYDROGEN_GRAMS, KPC_CM, THERMAL_KMS_PER_ROOT_KELVIN = 1.6735e-24, 3.0857e21, 0.12845
 CHOLLA_STEP_KMS, MAX_CHOLLA_CELLS = 2.5, 2_000_000
 MIN_FILLED_DEPTH = 1e-4
-STARTING_B_KMS, MIN_PEAK_DEPTH = 22.0, 0.02
 
 
 def with_skewers(population: ForestPopulation, path: Path) -> ForestPopulation:
@@ -28,8 +26,8 @@ def with_skewers(population: ForestPopulation, path: Path) -> ForestPopulation:
             if read is None:
                 raise ValueError(f"it has none of the datasets {', '.join(CONTRACTS)}")
             z, step_kms, tau = read(file)
-        if not (1.6 <= z <= 5 and step_kms > 0 and tau.shape[1] > 1 and np.isfinite(tau).all() and tau.any()):
-            raise ValueError(f"it needs finite optical depths at z = 1.6-5, and is at z = {z:.3g}")
+        if not (1.6 <= z <= 5.5 and step_kms > 0 and tau.shape[1] > 1 and np.isfinite(tau).all() and tau.any()):
+            raise ValueError(f"it needs finite optical depths at z = 1.6-5.5, and is at z = {z:.3g}")
     except (OSError, KeyError, ValueError, IndexError) as cause:
         raise SetupError(f"cannot use the skewers in {path}: {cause}") from cause
     return replace(population, z_range=(z, z), absorption=partial(_lay_skewers, tau, step_kms))
@@ -88,7 +86,4 @@ def _lay_skewers(
     chosen = skewers[rng.integers(len(skewers), size=int(np.ptp(position) / step_kms / skewers.shape[1]) + 2)]
     laid = np.concatenate([np.roll(skewer, -np.argmin(skewer)) for skewer in chosen])
     tau = np.interp((position - position[0]) / step_kms, np.arange(laid.size), laid)
-    peaks = find_peaks(np.log(tau + MIN_PEAK_DEPTH), height=np.log(2 * MIN_PEAK_DEPTH), prominence=0.05)[0]
-    unit_line = np.array([0.0, 13.0, np.log(STARTING_B_KMS)])
-    log_ratio = np.log10(tau[peaks] / shape_of(unit_line).depth)
-    return tau, unit_line + np.column_stack((position[peaks], log_ratio, np.zeros(peaks.size)))
+    return tau, components_at_peaks(position, tau)

@@ -32,9 +32,12 @@ from qsoscan.spectra import Spectra
 from qsoscan.training.recipe import Recipe, cross_entropy, laplace_loss
 from qsoscan.training.supply import Examples
 
-DESCRIPTION = "clustered Voigt forests; z = 2-4.5, R = 20,000-100,000, pixels of 1-10 km/s, S/N 5-200"
-# Half the mocks are like most archival spectra.
+DESCRIPTION = "clustered Voigt forests; z = 2-5.5, R = 20,000-100,000, pixels of 1-10 km/s, S/N 5-200"
+# Most archival spectra are like these,
 TYPICAL_FORESTS = replace(ALL_FORESTS, z_range=(2.1, 3.8), snr_range=(15.0, 90.0), pixel_kms_range=(2.0, 6.0))
+# and the few of distant quasars like these, whose forests reach about 0.5 beyond the redshift of their middles.
+DISTANT_FORESTS = replace(TYPICAL_FORESTS, z_range=(3.9, 5.2), snr_range=(8.0, 50.0))
+POPULATIONS, POPULATION_SHARES = (ALL_FORESTS, TYPICAL_FORESTS, DISTANT_FORESTS), (0.38, 0.45, 0.17)
 # Real lines are not quite Voigt profiles, so the mocks' optical depths are roughened by up to this share.
 MAX_ROUGHNESS = 0.07
 # An example is this long, which is three of the network's windows.
@@ -69,7 +72,7 @@ def _draw(files: list[Path], rng: np.random.Generator) -> tuple[Spectra, np.ndar
         validating = np.ravel(rng.bit_generator.seed_seq.entropy)[0] == Stream.VALIDATION  # type: ignore[attr-defined]
         own = [file for index, file in enumerate(files) if (index % VALIDATION_STRIDE == 0) == validating]
         return read_forest_file(own[rng.integers(len(own))])
-    population = ALL_FORESTS if rng.random() < 0.5 else TYPICAL_FORESTS
+    population = POPULATIONS[rng.choice(len(POPULATIONS), p=POPULATION_SHARES)]
     mock = draw_forest_mock(rng, replace(population, max_roughness=MAX_ROUGHNESS))
     return mock.spectrum, mock.continuum, label_forest(mock)
 

@@ -13,7 +13,7 @@ from qsoscan.mocks.hydrogen import effective_optical_depth
 from qsoscan.mocks.metals import draw_bare_lines, imprint
 from qsoscan.mocks.noise import mask_runs
 from qsoscan.mocks.sightlines import Stream
-from qsoscan.physics.atomic import C_KMS, FWHM_PER_SIGMA, LYMAN_ALPHA
+from qsoscan.physics.atomic import C_KMS, FWHM_PER_SIGMA, LYMAN_ALPHA, LYMAN_SERIES
 from qsoscan.physics.components import (
     make_pixels,
     observed_transmission,
@@ -69,7 +69,7 @@ def components_at_peaks(position: np.ndarray, tau: np.ndarray) -> np.ndarray:
     """A start for a fit: one component at each peak of the optical depth."""
     peaks = find_peaks(np.log(tau + MIN_PEAK_DEPTH), height=np.log(2 * MIN_PEAK_DEPTH), prominence=0.05)[0]
     unit_line = np.array([0.0, 13.0, np.log(STARTING_B_KMS)])
-    log_ratio = np.log10(tau[peaks] / shape_of(unit_line).depth)
+    log_ratio = np.log10(tau[peaks] / shape_of(LYMAN_SERIES[0], *unit_line[1:]).depth)
     return unit_line + np.column_stack((position[peaks], log_ratio, np.zeros(peaks.size)))
 
 

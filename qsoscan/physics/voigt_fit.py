@@ -13,16 +13,31 @@ from scipy.ndimage import gaussian_filter1d
 from qsoscan.jit import compiled
 from qsoscan.physics.components import (
     LN_B,
-    LOG_NHI,
+    LOG_N,
+    LYMAN_ALPHA_ONLY,
     PARAMETER_COUNT,
     POSITION,
     Pixels,
     add_optical_depth,
     observed_transmission,
     optical_depth,
+    pixel_widths,
     shape_of,
 )
-from qsoscan.physics.least_squares import LOWER_BOUNDS, Fit, errors_of, fit_window
+from qsoscan.physics.least_squares import LOWER, UPPER, Fit, Prior, Profiles, covariance_of, fit_profiles
+
+MIN_LOG_NHI = 11.0
+# Weak priors matter where the data say little. The bounds are beyond any line of a forest.
+HYDROGEN_PRIORS = np.array([
+    Prior(max_step=25.0, max_error=40.0),
+    # Ly-alpha alone hardly constrains a saturated line, so its column is drawn back towards where saturation starts.
+    Prior(max_step=0.6, mean=14.3, scatter=1.0, flat_below=True, lower=MIN_LOG_NHI, upper=20.5, max_error=1.0),
+    # About the forest's own distribution of b.
+    Prior(max_step=0.5, mean=np.log(25.0), scatter=0.5, lower=np.log(3.0), upper=np.log(160.0), max_error=0.7),
+    # The window's offset of the continuum is held close, lest it take the place of broad, weak lines.
+    Prior(max_step=0.1, scatter=0.008),
+])  # fmt: skip
+LOWER_BOUNDS, UPPER_BOUNDS = HYDROGEN_PRIORS[:PARAMETER_COUNT, [LOWER, UPPER]].T
 
 # The Bayesian information criterion: 3 parameters, times the log of the 55 or so pixels that bear on a line.
 COMPONENT_CHI2 = 12.0
@@ -104,7 +119,9 @@ def fit_forest(
         limited = pixels._replace(weight=np.minimum(pixels.weight, max_weight))
         # Each sweep is half a core out of step with the last, so that no blend is always on an edge.
         start = pixels.position[0] - CORE_KMS * (0.5 * sweep % 1 + 0.1)
-        components, errors = _sweep(limited, penalty, components, start, may_add)
+        core_starts = np.arange(start, pixels.position[-1] + FREE_MARGIN_KMS, CORE_KMS)
+        no_tau = np.zeros(pixels.sample_position.size)
+        components, errors = sweep_forest(limited, no_tau, components, penalty, core_starts, may_add)
     order = np.argsort(components[:, POSITION])
     return ForestFit(components[order], errors[order])
 
@@ -141,151 +158,229 @@ def _noise_scale(residual: np.ndarray, weight: np.ndarray, bin_pixels: int) -> f
     return np.clip(1.483 * np.median(np.abs(deviates)) / FITTED_NOISE_SHARE, *NOISE_SCALE_RANGE)
 
 
-@compiled
-def _sweep(
-    pixels: Pixels, penalty: np.ndarray, components: np.ndarray, start: float, may_add: bool
+def sweep_forest(
+    pixels: Pixels,
+    fixed_tau: np.ndarray,
+    components: np.ndarray,
+    penalty: np.ndarray,
+    core_starts: np.ndarray,
+    may_add: bool = True,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Pass the window once along the forest, and return the components, in no order, and their errors.
+    """Put the window's core at each of these places in turn. Return the components, in no order, and their errors.
 
     `penalty` is the chi-squared that a component centred on each pixel must earn.
     """
-    tau, errors = np.zeros(pixels.sample_position.size), np.ones_like(components)
-    add_optical_depth(tau, pixels.sample_position, components, 1.0)
-    for core_start in np.arange(start, pixels.position[-1] + FREE_MARGIN_KMS, CORE_KMS):
-        is_free, first, last = _choose_window(pixels, components, core_start)
+    tau = fixed_tau + optical_depth(pixels.sample_position, components)
+    hydrogen = Profiles(LYMAN_ALPHA_ONLY, np.empty((0, 3), int), np.empty((0, 4), int), HYDROGEN_PRIORS)
+    return _sweep(pixels, tau, np.ascontiguousarray(components), penalty, core_starts, may_add, hydrogen)
+
+
+@compiled
+def _sweep(
+    pixels: Pixels,
+    tau: np.ndarray,
+    components: np.ndarray,
+    penalty: np.ndarray,
+    core_starts: np.ndarray,
+    may_add: bool,
+    hydrogen: Profiles,
+) -> tuple[np.ndarray, np.ndarray]:
+    errors, alpha = np.ones(components.shape), hydrogen.transitions
+    for core_start in core_starts:
+        is_free, first, last = _choose_window(pixels, components, alpha[0], core_start)
         if last - first < PARAMETER_COUNT:
             continue
-        samples = slice(
-            first * pixels.samples_per_pixel, (last - 1) * pixels.samples_per_pixel + pixels.kernel.shape[1]
-        )
-        window = Pixels(
-            pixels.position[first:last], pixels.flux[first:last], pixels.weight[first:last],
-            pixels.sample_position[samples], pixels.samples_per_pixel, pixels.kernel[first:last],
-        )  # fmt: skip
-        add_optical_depth(tau, pixels.sample_position, components[is_free], -1.0)
-        fixed_tau = np.maximum(tau[samples], 0.0)
-        fit = fit_window(window, fixed_tau, components[is_free])
-        for _ in range(MAX_CHANGES):
-            count = len(fit.components)
-            fit = _drop_one(window, penalty[first:last], fixed_tau, fit, core_start)
-            if may_add and len(fit.components) == count:
-                fit = _add_one(window, penalty[first:last], fixed_tau, fit, core_start)
-            if len(fit.components) == count:
-                break
-        add_optical_depth(tau, pixels.sample_position, fit.components, 1.0)
-        fresh_errors = _honest_errors(fit, core_start, components[is_free], errors[is_free])
-        components = np.concatenate((components[~is_free], fit.components))
-        errors = np.concatenate((errors[~is_free], fresh_errors))
+        before, errors_before = _rows(components, is_free, True), _rows(errors, is_free, True)
+        add_optical_depth(tau, pixels.sample_position, before, alpha, -1.0)
+        best, best_errors, least_chi2, trials, changes = before, errors_before, np.inf, [before], 0
+        while len(trials) and changes <= MAX_CHANGES:
+            profiles, start = _window_profiles(trials.pop(0), first, last, hydrogen)
+            fit = fit_profiles(pixels, tau, profiles, start)
+            fitted, chi2 = fit.values[:-1].reshape(-1, PARAMETER_COUNT), fit.chi2
+            for component in fitted:
+                chi2 += penalty[min(np.searchsorted(pixels.position, component[POSITION]), penalty.size - 1)]
+            if chi2 + SEARCH_CHI2 * (len(fitted) > len(best)) < least_chi2:
+                best, best_errors, least_chi2, changes = fitted, _errors_of(fit), chi2, changes + 1
+                trials = _without_doubtful(best, best_errors, core_start)
+                if may_add:
+                    _add_at_residuals(trials, best, pixels, fit.model, first, alpha[0], core_start)
+        add_optical_depth(tau, pixels.sample_position, best, alpha, 1.0)
+        _keep_earlier_errors(best, best_errors, before, errors_before, core_start)
+        components = _stacked(_rows(components, is_free, False), best)
+        errors = _stacked(_rows(errors, is_free, False), best_errors)
     return components, errors
 
 
 @compiled
-def _honest_errors(fit: Fit, core_start: float, before: np.ndarray, errors_before: np.ndarray) -> np.ndarray:
-    """The fit's errors. Behind the core some neighbours are fixed again, so there the earlier errors are a floor."""
-    errors = errors_of(fit)
-    for line, position in enumerate(fit.components[:, POSITION]):
-        if position < core_start and len(before):
-            errors[line] = np.maximum(errors[line], errors_before[np.argmin(np.abs(before[:, POSITION] - position))])
-    return errors
+def _rows(table: np.ndarray, marks: np.ndarray, wanted: bool) -> np.ndarray:
+    """`table[marks == wanted]`, which is slow to compile."""
+    chosen, count = np.empty(table.shape), 0
+    for row in range(len(table)):
+        for column in range(PARAMETER_COUNT):
+            chosen[count, column] = table[row, column]
+        count += marks[row] == wanted
+    return chosen[:count]
 
 
 @compiled
-def _choose_window(pixels: Pixels, components: np.ndarray, core_start: float) -> tuple[np.ndarray, int, int]:
+def _stacked(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
+    """`np.concatenate((top, bottom))`, likewise."""
+    table = np.empty((len(top) + len(bottom), PARAMETER_COUNT))
+    for row in range(len(table)):
+        for column in range(PARAMETER_COUNT):
+            table[row, column] = top[row, column] if row < len(top) else bottom[row - len(top), column]
+    return table
+
+
+@compiled
+def _window_profiles(components: np.ndarray, first: int, last: int, hydrogen: Profiles) -> tuple[Profiles, np.ndarray]:
+    """What the fitter is to fit, and its start: the parameters of each component in turn, and the continuum's offset."""
+    size = components.size
+    transitions, start = np.empty((len(components), 3)), np.zeros(size + 1)
+    priors, stretches = np.empty((size + 1, hydrogen.priors.shape[1])), np.empty((1, 4), np.int64)
+    for index in range(size + 1):
+        line, parameter = divmod(index, PARAMETER_COUNT)
+        for column in range(priors.shape[1]):
+            priors[index, column] = hydrogen.priors[parameter if index < size else -1, column]
+        if index < size:
+            start[index], transitions[line, parameter] = components[line, parameter], hydrogen.transitions[0, parameter]
+    stretches[0, 0], stretches[0, 1], stretches[0, 2], stretches[0, 3] = first, last, size, 1
+    return Profiles(transitions, np.arange(size).reshape(-1, PARAMETER_COUNT), stretches, priors), start
+
+
+@compiled
+def _errors_of(fit: Fit) -> np.ndarray:
+    covariance, errors = covariance_of(fit), np.empty(fit.values.size - 1)
+    for index in range(errors.size):
+        errors[index] = np.sqrt(covariance[index, index])
+    return errors.reshape(-1, PARAMETER_COUNT)
+
+
+@compiled
+def _keep_earlier_errors(
+    components: np.ndarray, errors: np.ndarray, before: np.ndarray, errors_before: np.ndarray, core_start: float
+) -> None:
+    """Behind the core some neighbours are fixed again, so there the errors from the last window are a floor."""
+    for line, component in enumerate(components):
+        if component[POSITION] < core_start and len(before):
+            nearest = np.argmin(np.abs(before[:, POSITION] - component[POSITION]))
+            for parameter in range(PARAMETER_COUNT):
+                errors[line, parameter] = max(errors[line, parameter], errors_before[nearest, parameter])
+
+
+@compiled
+def _choose_window(
+    pixels: Pixels, components: np.ndarray, alpha: np.ndarray, core_start: float
+) -> tuple[np.ndarray, int, int]:
     """Which components are free, and the start and stop of the pixels that they and the core bear on."""
-    middle, distance = core_start + CORE_KMS / 2, np.full(len(components), np.inf)
+    middle, distance, reach = core_start + CORE_KMS / 2, np.full(len(components) + 1, np.inf), np.empty(len(components))
     for line, component in enumerate(components):
         if abs(component[POSITION] - middle) < MAX_FREE_DISTANCE_KMS:
-            shape = shape_of(component)
+            shape = shape_of(alpha, component[LOG_N], component[LN_B])
             # From its edge, which for a strong line is where the optical depth has fallen to a third.
             distance[line] = abs(component[POSITION] - middle) - shape.b_kms * np.sqrt(np.log(3 + 3 * shape.depth))
+            reach[line] = min(shape.reach_kms, MAX_REACH_KMS) + FREE_MARGIN_KMS
     is_free = np.zeros(len(components), np.bool_)
     start, stop = core_start - 2 * FREE_MARGIN_KMS, core_start + CORE_KMS + 2 * FREE_MARGIN_KMS
-    for line in np.argsort(distance)[:MAX_FREE_COMPONENTS]:
-        if distance[line] < CORE_KMS / 2 + FREE_MARGIN_KMS:
-            is_free[line] = True
-            reach = min(shape_of(components[line]).reach_kms, MAX_REACH_KMS) + FREE_MARGIN_KMS
-            start, stop = min(start, components[line, POSITION] - reach), max(stop, components[line, POSITION] + reach)
+    for _ in range(MAX_FREE_COMPONENTS):
+        line = np.argmin(distance)
+        if distance[line] >= CORE_KMS / 2 + FREE_MARGIN_KMS:
+            break
+        is_free[line], distance[line], centre = True, np.inf, components[line, POSITION]
+        start, stop = min(start, centre - reach[line]), max(stop, centre + reach[line])
     return is_free, int(np.searchsorted(pixels.position, start)), int(np.searchsorted(pixels.position, stop))
 
 
 @compiled
-def _penalised_chi2(window: Pixels, penalty: np.ndarray, fit: Fit) -> float:
-    total = fit.chi2
-    for component in fit.components:
-        total += penalty[min(np.searchsorted(window.position, component[POSITION]), penalty.size - 1)]
-    return total
-
-
-@compiled
-def _drop_one(window: Pixels, penalty: np.ndarray, fixed_tau: np.ndarray, fit: Fit, core_start: float) -> Fit:
-    """Try the fit without each of the core's worst measured components; return the first that is better, or `fit`."""
-    in_core = np.abs(fit.components[:, POSITION] - core_start - CORE_KMS / 2) <= CORE_KMS / 2 + DROP_MARGIN_KMS
-    log_nhi_error = errors_of(fit)[:, LOG_NHI] * in_core
-    for line in np.argsort(-log_nhi_error)[:MAX_DROP_TRIALS]:
-        if log_nhi_error[line] < MIN_DOUBTFUL_LOG_NHI_ERROR:
+def _without_doubtful(components: np.ndarray, errors: np.ndarray, core_start: float) -> list[np.ndarray]:
+    """Trials, each without one of the core's worst measured components."""
+    trials, doubt = [components][:0], np.zeros(len(components) + 1)
+    for line, component in enumerate(components):
+        if abs(component[POSITION] - core_start - CORE_KMS / 2) <= CORE_KMS / 2 + DROP_MARGIN_KMS:
+            doubt[line] = -errors[line, LOG_N]
+    for _ in range(MAX_DROP_TRIALS):
+        line = np.argmin(doubt)
+        if -doubt[line] < MIN_DOUBTFUL_LOG_NHI_ERROR:
             break
-        trial = fit_window(window, fixed_tau, _without(fit.components, line))
-        if _penalised_chi2(window, penalty, trial) < _penalised_chi2(window, penalty, fit):
-            return trial
-    return fit
+        trials.append(_without(components, line))
+        doubt[line] = 0
+    return trials
 
 
 @compiled
 def _without(components: np.ndarray, line: int) -> np.ndarray:
     """The other components. If the nearest overlaps this one, it takes on the column, centre and width of the pair."""
-    dropped, others = components[line], components[np.arange(len(components)) != line]
-    if len(others):
-        apart = others[:, POSITION] - dropped[POSITION]
-        separation = np.abs(apart) / (np.exp(others[:, LN_B]) + np.exp(dropped[LN_B]))
-        nearest = np.argmin(separation)
-        if separation[nearest] < 1:
-            host = others[nearest]
-            share = 1 / (1 + 10 ** (host[LOG_NHI] - dropped[LOG_NHI]))  # the dropped one's, of their column
-            b_squared = (1 - share) * np.exp(2 * host[LN_B]) + share * np.exp(2 * dropped[LN_B])
-            host[LN_B] = 0.5 * np.log(b_squared + 2 * share * (1 - share) * apart[nearest] ** 2)
-            host[POSITION] -= share * apart[nearest]
-            host[LOG_NHI] = np.log10(10 ** host[LOG_NHI] + 10 ** dropped[LOG_NHI])
+    dropped, others = components[line], _stacked(components[:line], components[line + 1 :])
+    nearest, least = -1, 1.0
+    for index, other in enumerate(others):
+        separation = abs(other[POSITION] - dropped[POSITION]) / (np.exp(other[LN_B]) + np.exp(dropped[LN_B]))
+        if separation < least:
+            nearest, least = index, separation
+    if nearest >= 0:
+        merge_into(others[nearest], dropped)
     return others
 
 
 @compiled
-def _add_one(window: Pixels, penalty: np.ndarray, fixed_tau: np.ndarray, fit: Fit, core_start: float) -> Fit:
-    """Try new components where the core has the most unexplained absorption; return the first that pays, or `fit`."""
-    significance, candidates = _match_residuals(window, fit.model, core_start)
-    for _ in range(MAX_ADD_TRIALS):
-        best = np.argmax(significance)
-        if significance[best] < MIN_SEARCH_SIGMA:
-            break
-        trial = fit_window(window, fixed_tau, np.concatenate((fit.components, candidates[best : best + 1])))
-        if _penalised_chi2(window, penalty, trial) < _penalised_chi2(window, penalty, fit) - SEARCH_CHI2:
-            return trial
-        significance[np.abs(candidates[:, POSITION] - candidates[best, POSITION]) < RETRY_DISTANCE_KMS] = 0
-    return fit
+def merge_into(host: np.ndarray, dropped: np.ndarray) -> None:
+    """Give the component `host` the column, centre and width that it has together with another."""
+    apart = host[POSITION] - dropped[POSITION]
+    share = 1 / (1 + 10 ** (host[LOG_N] - dropped[LOG_N]))  # the dropped one's, of their column
+    b_squared = (1 - share) * np.exp(2 * host[LN_B]) + share * np.exp(2 * dropped[LN_B])
+    host[LN_B] = 0.5 * np.log(b_squared + 2 * share * (1 - share) * apart**2)
+    host[POSITION] -= share * apart
+    host[LOG_N] = np.log10(10 ** host[LOG_N] + 10 ** dropped[LOG_N])
 
 
 @compiled
-def _match_residuals(window: Pixels, model: np.ndarray, core_start: float) -> tuple[np.ndarray, np.ndarray]:
-    """A matched filter: for each pixel of the core, the significance of the best new component there, and that one.
+def _add_at_residuals(
+    trials: list[np.ndarray],
+    components: np.ndarray,
+    pixels: Pixels,
+    model: np.ndarray,
+    first: int,
+    alpha: np.ndarray,
+    core_start: float,
+) -> None:
+    """Append trials, each with a new component where the core has the most unexplained absorption."""
+    window = slice(first, first + model.size)
+    scores, candidates = _match_residuals(
+        pixels.position[window], pixels.flux[window], pixels.weight[window], model, alpha, core_start
+    )
+    for _ in range(MAX_ADD_TRIALS):
+        best = np.argmin(scores)
+        if -scores[best] < MIN_SEARCH_SIGMA:
+            break
+        trials.append(_stacked(components, candidates[best : best + 1]))
+        for place, candidate in enumerate(candidates):
+            scores[place] *= abs(candidate[POSITION] - candidates[best, POSITION]) >= RETRY_DISTANCE_KMS
+
+
+@compiled
+def _match_residuals(
+    position: np.ndarray, flux: np.ndarray, weight: np.ndarray, model: np.ndarray, alpha: np.ndarray, core_start: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """A matched filter: for each pixel of the core, minus the significance of the best new component, and that one.
 
     A thin line of central depth t and profile p lowers the model by t p model, so its t is a linear least-squares fit.
     """
-    position = window.position
     first, last = np.searchsorted(position, core_start), np.searchsorted(position, core_start + CORE_KMS)
-    weighted_residual, weight = window.weight * model * (model - window.flux), window.weight * model**2
     # One more than the pixels, so that even an empty core has a best.
-    significance, candidates = np.zeros(last - first + 1), np.zeros((last - first + 1, PARAMETER_COUNT))
-    step_kms = np.median(np.diff(position))
+    scores, candidates = np.zeros(last - first + 1), np.zeros((last - first + 1, PARAMETER_COUNT))
+    step_kms = pixel_widths(position)[min((first + last) // 2, position.size - 1)]
     for b_kms in SEARCH_B_KMS:
-        reach = int(2 * b_kms / step_kms) + 1
-        profile = np.exp(-((np.arange(-reach, reach + 1) * step_kms / b_kms) ** 2))
-        depth_at_13 = shape_of(np.array([0.0, 13.0, np.log(b_kms)])).depth
+        reach = min(int(2 * b_kms / step_kms) + 1, position.size)
+        profile, depth_at_13 = np.empty(2 * reach + 1), shape_of(alpha, 13.0, np.log(b_kms)).depth
+        for tap in range(profile.size):
+            profile[tap] = np.exp(-(((tap - reach) * step_kms / b_kms) ** 2))
         for centre in range(first, last):
             signal, variance = 0.0, 1e-9
             for pixel in range(max(centre - reach, 0), min(centre + reach + 1, position.size)):
-                signal += profile[pixel - centre + reach] * weighted_residual[pixel]
-                variance += profile[pixel - centre + reach] ** 2 * weight[pixel]
-            if signal / np.sqrt(variance) > significance[centre - first]:
-                significance[centre - first] = signal / np.sqrt(variance)
+                lowered = profile[pixel - centre + reach] * model[pixel]
+                signal += lowered * weight[pixel] * (model[pixel] - flux[pixel])
+                variance += lowered**2 * weight[pixel]
+            if -signal / np.sqrt(variance) < scores[centre - first]:
+                scores[centre - first], found = -signal / np.sqrt(variance), candidates[centre - first]
                 log_nhi = 13 + np.log10(min(signal / variance, MAX_STARTING_DEPTH) / depth_at_13)
-                candidates[centre - first] = position[centre], max(log_nhi, LOWER_BOUNDS[LOG_NHI]), np.log(b_kms)
-    return significance, candidates
+                found[POSITION], found[LOG_N], found[LN_B] = position[centre], max(log_nhi, MIN_LOG_NHI), np.log(b_kms)
+    return scores, candidates

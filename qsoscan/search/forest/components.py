@@ -7,8 +7,7 @@ from scipy.special import logit
 
 from qsoscan.networks.forest import ForestOutputs
 from qsoscan.physics.components import LN_B, LOG_NHI, POSITION
-from qsoscan.physics.least_squares import LOWER_BOUNDS, UPPER_BOUNDS
-from qsoscan.physics.voigt_fit import ForestFit, fit_forest
+from qsoscan.physics.voigt_fit import LOWER_BOUNDS, UPPER_BOUNDS, ForestFit, fit_forest
 from qsoscan.search.config import ForestConfig
 from qsoscan.search.forest.detections import detect_by_votes
 from qsoscan.search.forest.pixels import Forest

@@ -124,7 +124,8 @@ def test_mock_forests_have_the_observed_mean_flux_and_slope(z):
 
 def test_mock_widths_follow_the_observed_distribution(real_data):
     z, low, _, log_b, density = np.loadtxt(real_data / "populations" / "b_distribution_gaikwad2021.txt").T[:5]
-    components = draw_components(np.random.default_rng(2), C_KMS * np.log(3.4) + np.arange(0, 3e5, 20.0))[1]
+    position, rng = C_KMS * np.log(3.4) + np.arange(-1e4, 1e4, 20.0), np.random.default_rng(2)
+    components = np.concatenate([draw_components(rng, position)[1] for _ in range(50)])
     observed = np.isclose(z, 2.4) & np.isclose(low, 13.4)
     cumulative = (np.cumsum(density[observed]) - density[observed] / 2) / density[observed].sum()
     ours = np.exp(np.quantile(components[np.abs(components[:, 1] - 13.5) < 0.2, 2], [0.1, 0.5, 0.9]))

@@ -5,9 +5,9 @@ import pytest
 from scipy.ndimage import gaussian_filter1d
 from scipy.special import voigt_profile
 
-from qsoscan.physics.atomic import C_KMS, LYMAN_ALPHA, LYMAN_SERIES, TAU_KMS_PER_COLUMN
+from qsoscan.physics.atomic import C_KMS, LYMAN_SERIES, TAU_KMS_PER_COLUMN
 from qsoscan.physics.cholesky import inverse, solve
-from qsoscan.physics.components import make_pixels, position_of
+from qsoscan.physics.components import make_pixels, position_of, wave_of
 from qsoscan.physics.least_squares import HELD, Prior, Profiles, covariance_of, fit_profiles
 
 CIV = np.array([(1548.204, 0.1899, 2.643e8), (1550.781, 0.09475, 2.628e8)])
@@ -21,7 +21,7 @@ def observe(transitions, log_n, b_kms, half_width_kms, pixel_kms, lsf_sigmas_kms
         fine = position_of(centre) + np.arange(-half_width_kms, half_width_kms, step)
         tau = sum(
             TAU_KMS_PER_COLUMN * 10**log_n * f * wave * voigt_profile(
-                C_KMS * (wave / LYMAN_ALPHA / np.exp(fine / C_KMS) - 1), b_kms / np.sqrt(2), gamma * wave * 1e-13 / (4 * np.pi)
+                C_KMS * (wave / wave_of(fine) - 1), b_kms / np.sqrt(2), gamma * wave * 1e-13 / (4 * np.pi)
             )
             for wave, f, gamma in transitions
         )  # fmt: skip

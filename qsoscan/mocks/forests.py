@@ -58,7 +58,7 @@ def draw_components(rng: np.random.Generator, position: np.ndarray) -> tuple[np.
     cumulative = np.cumsum(10 ** np.cumsum((1 - slope) * np.diff(log_nhi)[0]))
     log_nhi = np.interp(quantile, cumulative / cumulative[-1], log_nhi)
     # Thermal widths follow the temperature-density relation, and expansion and blending add a long tail.
-    thermal = 14.0 * 10 ** (0.1 * (np.minimum(log_nhi, 15) - 13)) * rng.lognormal(0, 0.24, cell.size)
+    thermal = 13.4 * 10 ** (0.1 * (np.minimum(log_nhi, 15) - 13)) * rng.lognormal(0, 0.24, cell.size)
     b_kms = np.hypot(thermal * rng.lognormal(0, 0.06), rng.lognormal(np.log(17.5), 0.75, cell.size)).clip(8, 130)
     b_kms = np.maximum(b_kms * narrowing[cell], 8)
     components = np.column_stack((grid[cell] + rng.uniform(-10, 10, cell.size), log_nhi, np.log(b_kms)))

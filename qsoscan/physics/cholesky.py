@@ -46,10 +46,8 @@ def _factor(matrix: np.ndarray) -> np.ndarray:
     lower = matrix.copy()
     for row in range(len(matrix)):
         for column in range(row):
-            lower[row, column] = (lower[row, column] - dot(lower[row], lower[column], 0, column)) / lower[
-                column, column
-            ]
-        lower[row, row] = np.sqrt(
-            max(lower[row, row] - dot(lower[row], lower[row], 0, row), MIN_PIVOT * lower[row, row])
-        )
+            rest = lower[row, column] - dot(lower[row], lower[column], 0, column)
+            lower[row, column] = rest / lower[column, column]
+        pivot = lower[row, row] - dot(lower[row], lower[row], 0, row)
+        lower[row, row] = np.sqrt(max(pivot, MIN_PIVOT * lower[row, row]))
     return lower

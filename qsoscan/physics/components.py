@@ -74,7 +74,7 @@ def make_pixels(
     lsf_sigma_kms: np.ndarray | float,
     max_sample_kms: float = MAX_SAMPLE_KMS,
 ) -> Pixels:
-    """Add to normalised pixels, which may have gaps, the samples and Gaussian kernels through which they see a model."""
+    """Give normalised pixels, which may have gaps, the samples and Gaussian kernels through which they see a model."""
     width, lsf_sigma_kms = pixel_widths(position), np.full(position.size, lsf_sigma_kms, float)
     samples = min(int(np.ceil(np.median(width) / max_sample_kms)), MAX_SAMPLES_PER_PIXEL)
     sigma_pixels = np.sqrt(np.quantile(lsf_sigma_kms / width, WHOLE_KERNEL_SHARE) ** 2 + 1 / 12)

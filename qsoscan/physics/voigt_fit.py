@@ -234,7 +234,7 @@ def _stacked(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
 
 @compiled
 def _window_profiles(components: np.ndarray, first: int, last: int, hydrogen: Profiles) -> tuple[Profiles, np.ndarray]:
-    """What the fitter is to fit, and its start: the parameters of each component in turn, and the continuum's offset."""
+    """What the fitter is to fit, and its start: each component's parameters in turn, and the continuum's offset."""
     size = components.size
     transitions, start = np.empty((len(components), 3)), np.zeros(size + 1)
     priors, stretches = np.empty((size + 1, hydrogen.priors.shape[1])), np.empty((1, 4), np.int64)

@@ -1,7 +1,9 @@
 import json
 import shutil
 from dataclasses import replace
+from itertools import islice
 from operator import methodcaller
+from types import SimpleNamespace
 
 import keras_tuner
 import numpy as np
@@ -22,17 +24,19 @@ from qsoscan.training.session import find_recipe
 from qsoscan.training.supply import open_supply
 
 
-def toy_recipe(make_examples=None):
+def toy_recipe():
     """The screen, learning to copy its first input."""
 
-    def copy_first(rng):
-        inputs = rng.normal(size=(256, SCREEN_INPUTS)).astype("f4")
-        return inputs, inputs[:, :1]
+    def draw_mocks(rng):
+        return SimpleNamespace(spectra=rng.normal(size=(rng.integers(200, 300), SCREEN_INPUTS)).astype("f4"))
+
+    def copy_first(rng, mocks):
+        return mocks.spectra, mocks.spectra[:, :1]
 
     def loss(target, outputs):
         return ops.mean(ops.square(outputs[:, :1] - target))
 
-    return Recipe("screen", "lean", "none", make_examples or copy_first, loss, "Adam", 3e-3, 64, 1, 1024, 1)
+    return Recipe("screen", "lean", "none", draw_mocks, copy_first, loss, "Adam", 3e-3, 64, 1, 1024, 1)
 
 
 def test_the_loop_learns_resumes_and_writes_a_card(tmp_path, monkeypatch):
@@ -58,12 +62,25 @@ def test_the_loop_learns_resumes_and_writes_a_card(tmp_path, monkeypatch):
     assert (card["scores"]["validation_loss"], card["recipe"]["seed"]) == (loss, 1)
 
 
+def test_mocks_are_counted_whatever_the_size_of_their_batches():
+    recipe, progress, sizes = toy_recipe(), loop.Progress(), []
+
+    def draw(rng):
+        examples, count = recipe.draw(rng)
+        sizes.append(len(examples[0]))
+        return examples, count
+
+    with open_supply(draw, workers=0) as supply:
+        list(islice(loop._training_batches(recipe, supply, (1,), progress), 20))
+    assert len(set(sizes)) > 1 and progress.mock_spectra == sum(sizes)
+
+
 def test_workers_supply_the_same_examples():
-    make_examples, seeds = find_recipe(find_contract("lines"), None).make_examples, [(1, 1), (1, 2), (1, 3)]
+    make_examples, seeds = find_recipe(find_contract("lines"), None).draw, [(1, 1), (1, 2), (1, 3)]
     sums = {}
     for workers in (0, 2):
         with open_supply(make_examples, workers) as supply:
-            sums[workers] = sorted(inputs.sum() for inputs, _ in supply(seeds))
+            sums[workers] = sorted(inputs.sum() for (inputs, _), _ in supply(seeds))
     assert len(set(sums[0])) == 3 and sums[2] == pytest.approx(sums[0], rel=1e-4)
 
 
@@ -104,7 +121,7 @@ def test_the_loop_stops_early_without_gain(tmp_path, monkeypatch):
 @pytest.mark.parametrize("stem", ["continuum-lean", "lines-lean", "screen-lean", "judge-lean", "lines-paper"])
 def test_shipped_weights_suit_todays_examples(stem):
     recipe = find_recipe(find_contract(*stem.split("-")), None)
-    inputs, targets = recipe.make_examples(np.random.default_rng(3))
+    (inputs, targets), _ = recipe.draw(np.random.default_rng(3))
     trained = load_network(None, recipe.network, recipe.architecture).build()
     fresh = recipe.contract.build()
     assert float(recipe.loss(targets, trained(inputs))) < 0.5 * float(recipe.loss(targets, fresh(inputs)))
@@ -112,7 +129,7 @@ def test_shipped_weights_suit_todays_examples(stem):
 
 def test_the_papers_autoencoder_has_its_size_and_examples():
     recipe, model = paper.continuum_recipe(), find_contract("continuum", "paper").build()
-    flux, true = recipe.make_examples(np.random.default_rng(3))
+    (flux, true), _ = recipe.draw(np.random.default_rng(3))
     assert round(model.count_params() / 1e6) == 17
     assert model(flux).shape == true.shape
     assert np.median((flux / true.clip(1e-9))[flux != 0]) == pytest.approx(1, abs=0.03)

@@ -45,6 +45,7 @@ class Instrument:
     # The surveys' pipelines are good. Only other spectrographs have the next two, and the faults in spectrographs.py.
     transmission: np.ndarray | None = None  # the atmosphere's, line by line
     order_kms: float = 0.0  # the width of an order
+    response: np.ndarray | float = 1.0  # of each pixel: what is left of it after any flux calibration
 
     @cached_property
     def lsf_sigma_kms(self) -> np.ndarray:

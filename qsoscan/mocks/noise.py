@@ -14,7 +14,7 @@ MASKED_RUNS_PER_SPECTRUM = 1.5
 
 def draw_calibration(rng: np.random.Generator, instrument: Instrument, count: int) -> np.ndarray:
     """Flux calibration errors between arms, which become part of the continuum."""
-    calibration = np.ones((count, instrument.wave.size), np.float32)
+    calibration = np.full((count, instrument.wave.size), instrument.response, np.float32)
     for low, high in instrument.joins:
         ramp = np.clip((instrument.wave - low) / (high - low), 0, 1).astype(np.float32)
         calibration *= 1 + rng.laplace(0, 0.015, (count, 1)).astype(np.float32) * ramp

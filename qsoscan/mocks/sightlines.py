@@ -40,6 +40,7 @@ class Population:
     # Makes (count, continua.REST_GRID.size) continua.
     draw_continua: Callable[[np.random.Generator, int], np.ndarray] = continua.draw_continua
     instrument: Instrument | None = None  # in place of the survey's
+    observe: Callable[..., tuple[np.ndarray, np.ndarray]] = noise.observe  # adds the noise
 
 
 STANDARD_TEST = Population()
@@ -107,7 +108,7 @@ def draw_mocks(rng: np.random.Generator, population: Population, count: int) -> 
     if population.with_oddities:
         transmission *= 1 + oddities.draw_inverted_absorbers(rng, wave, z_true, lsf_sigma_kms)
     snr = population.median_snr * 10 ** rng.normal(0, population.snr_scatter_dex, count)
-    flux, ivar = noise.observe(rng, instrument, continuum, continuum * transmission, snr)
+    flux, ivar = population.observe(rng, instrument, continuum, continuum * transmission, snr)
     if population.with_oddities:
         oddities.lose_coverage(rng, ivar)
         oddities.add_artefacts(rng, wave, flux, ivar, continuum)

@@ -66,15 +66,15 @@ class Sample(NamedTuple):
 def recipe(networks: Networks) -> Recipe:
     """The autoencoder is trained behind no other network, so `networks` is empty."""
     return Recipe(
-        "continuum", "lean", mixture.DESCRIPTION, _examples, _loss, "Muon",
+        "continuum", "lean", mixture.DESCRIPTION, mixture.draw_mixture, _examples, _loss, "Muon",
         learning_rate=3e-3, batch_size=32, uses_per_example=8, pool_size=32768, validation_batches=60,
         sizes_to_tune={"filters": [16, 32, 48], "deep_filters": [32, 48, 64], "latent": [48, 96, 192]},
     )  # fmt: skip
 
 
-def _examples(rng: np.random.Generator) -> Examples:
+def _examples(rng: np.random.Generator, mocks: Mocks) -> Examples:
     """Inputs, and for each cell its loss weight, whether it has data, and its Targets."""
-    spectra, continuum, depth, wrong_redshift = _miscalibrate(rng, _add_impostors(rng, mixture.draw_mixture(rng)))
+    spectra, continuum, depth, wrong_redshift = _miscalibrate(rng, _add_impostors(rng, mocks))
     gridded = to_grid([spectra])
     cells = to_cells(gridded)
     absorption = to_cells(to_grid([replace(spectra, flux=depth)]))

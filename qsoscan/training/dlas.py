@@ -7,6 +7,7 @@ import numpy as np
 from keras import ops
 
 from qsoscan.mocks.hydrogen import resolved_damped_systems
+from qsoscan.mocks.sightlines import Mocks
 from qsoscan.networks import dlas
 from qsoscan.networks.grid import FOLD
 from qsoscan.physics.atomic import LYMAN_ALPHA
@@ -33,14 +34,14 @@ POSITION_LOSS_WEIGHT = 0.5
 
 def recipe(networks: Networks) -> Recipe:
     return Recipe(
-        "dlas", "lean", f"{mixture.DESCRIPTION}; z from 2, with extra damped systems", partial(_examples, networks),
-        _loss, "Muon", learning_rate=3e-3, batch_size=96, uses_per_example=10, pool_size=65536, validation_batches=120,
+        "dlas", "lean", f"{mixture.DESCRIPTION}; z from 2, with extra damped systems",
+        partial(mixture.draw_mixture, for_hydrogen=True), partial(_examples, networks), _loss, "Muon",
+        learning_rate=3e-3, batch_size=96, uses_per_example=10, pool_size=65536, validation_batches=120,
         sizes_to_tune={"filters": [16, 24, 32, 48]},
     )  # fmt: skip
 
 
-def _examples(networks: Networks, rng: np.random.Generator) -> Examples:
-    mocks = mixture.draw_mixture(rng, for_hydrogen=True)
+def _examples(networks: Networks, rng: np.random.Generator, mocks: Mocks) -> Examples:
     gridded = to_grid([mocks.spectra])
     cells = to_cells(gridded)
     is_exact = rng.random((len(gridded), 1)) < TRUE_CONTINUUM_FRACTION

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from keras import ops
@@ -60,9 +60,10 @@ CONTINUUM_LOSS_WEIGHT = 0.03
 def recipe(networks: Networks, mocks: Path | None = None) -> Recipe:
     files = list_forest_files(mocks) if mocks else []
     return Recipe(
-        "forest", "lean", f"{len(files)} labelled spectra" if files else DESCRIPTION, partial(_examples, files), _loss,
-        "Muon", learning_rate=3e-3, batch_size=12, uses_per_example=7, pool_size=16_000, validation_batches=60,
-        mocks_per_draw=1, describe=_describe_latent, sizes_to_tune={"filters": [32, 48, 64]},
+        "forest", "lean", f"{len(files)} labelled spectra" if files else DESCRIPTION, partial(_draw_forest, files),
+        _examples, _loss, "Muon",
+        learning_rate=3e-3, batch_size=12, uses_per_example=7, pool_size=16_000, validation_batches=60,
+        describe=_describe_latent, sizes_to_tune={"filters": [32, 48, 64]},
     )  # fmt: skip
 
 
@@ -77,12 +78,24 @@ def _draw(files: list[Path], rng: np.random.Generator) -> tuple[Spectra, np.ndar
     return mock.spectrum, mock.continuum, label_forest(mock)
 
 
-def _examples(files: list[Path], rng: np.random.Generator) -> Examples:
-    """The inputs and targets of one forest, cut into crops of equal length."""
+class Labelled(NamedTuple):
+    spectra: Spectra  # only one
+    forest: Forest
+    continuum: np.ndarray
+    labels: np.ndarray
+
+
+def _draw_forest(files: list[Path], rng: np.random.Generator) -> Labelled:
     forest = None
     while forest is None:
         spectrum, true_continuum, labels = _draw(files, rng)
         forest = cut_forest(spectrum, 0)
+    return Labelled(spectrum, forest, true_continuum, labels)
+
+
+def _examples(rng: np.random.Generator, mock: Labelled) -> Examples:
+    """The inputs and targets of one forest, cut into crops of equal length."""
+    spectrum, forest, true_continuum, labels = mock
     true_continuum = np.interp(forest.position, position_of(spectrum.wave), true_continuum)
     continuum = _imperfect_continuum(rng, forest, true_continuum)
     inputs = encode_inputs(forest.position, forest.flux, forest.weight, continuum, forest.lsf_sigma_kms)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from keras import ops
 
+from qsoscan.mocks.sightlines import Mocks
 from qsoscan.networks import judge, screen
 from qsoscan.search.config import DEFAULT_CONFIG
 from qsoscan.search.inference import Networks
@@ -22,14 +23,14 @@ LINE_WEIGHT = 0.12
 
 def recipe(networks: Networks) -> Recipe:
     return Recipe(
-        "judge", "lean", mixture.DESCRIPTION, partial(_examples, networks), _loss, "Muon",
+        "judge", "lean", mixture.DESCRIPTION, mixture.draw_mixture, partial(_examples, networks), _loss, "Muon",
         learning_rate=1.5e-3, batch_size=2048, uses_per_example=6, pool_size=900_000, validation_batches=120,
         sizes_to_tune={"width": [96, 160, 256], "depth": [2, 4, 6]},
     )  # fmt: skip
 
 
-def _examples(networks: Networks, rng: np.random.Generator) -> Examples:
-    mocks, gridded, packed = normalised_mocks(networks, rng)
+def _examples(networks: Networks, rng: np.random.Generator, mocks: Mocks) -> Examples:
+    gridded, packed = normalised_mocks(networks, rng, mocks)
     unet_outputs = networks.infer("lines", packed.unet_inputs)
     trials = mock_trials(packed, unet_outputs)
     scores = screen.split_outputs(networks.infer("screen", trials.screen_inputs))

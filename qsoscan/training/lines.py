@@ -47,15 +47,15 @@ class Targets(NamedTuple):
 
 def recipe(networks: Networks) -> Recipe:
     return Recipe(
-        "lines", "lean", mixture.DESCRIPTION, partial(_examples, networks), _loss, "Muon",
+        "lines", "lean", mixture.DESCRIPTION, mixture.draw_mixture, partial(_examples, networks), _loss, "Muon",
         learning_rate=3e-3, batch_size=48, uses_per_example=10, pool_size=65536, validation_batches=80,
         sizes_to_tune={"filters": [16, 24, 32, 48], "deep_filters": [16, 32, 48], "fine_layers": [1, 2, 3]},
     )  # fmt: skip
 
 
-def _examples(networks: Networks, rng: np.random.Generator) -> Examples:
+def _examples(networks: Networks, rng: np.random.Generator, mocks: Mocks) -> Examples:
     """Inputs of (crops, 1, CROP_CELLS, LINE_INPUTS), and targets of (crops, fields of Targets, CROP_CELLS, FOLD)."""
-    mocks, gridded, packed = normalised_mocks(networks, rng)
+    gridded, packed = normalised_mocks(networks, rng, mocks)
     stacked = np.zeros((len(Targets._fields), packed.weight.size), np.float32)
     targets = Targets(*stacked)
     for start, stop in zip(packed.search_start, packed.search_stop, strict=True):

@@ -64,7 +64,7 @@ def train(
     }  # fmt: skip
     checkpoint = Checkpoint(directory / file_stem(recipe.network, recipe.architecture), settings | hyperparameters)
     progress = checkpoint.restore(model)
-    with open_supply(recipe.make_examples, recipe.workers) as supply:
+    with open_supply(recipe.draw, recipe.workers) as supply:
         validation = _validation_examples(recipe, supply)
         batches = _training_batches(recipe, supply, (Stream.TRAINING, seed, progress.checks), progress)
         batches = prefetch(batches) if recipe.workers else batches  # a GPU would wait for each
@@ -114,7 +114,7 @@ def _make_optimizer(recipe: Recipe) -> Any:
 
 def _validation_examples(recipe: Recipe, supply: Supply) -> Examples:
     seeds = [(Stream.VALIDATION, 0, batch) for batch in range(recipe.validation_batches)]
-    inputs, targets = zip(*supply(seeds), strict=True)
+    inputs, targets = zip(*(examples for examples, _ in supply(seeds)), strict=True)
     return np.concatenate(inputs), np.concatenate(targets)
 
 
@@ -126,12 +126,12 @@ def _training_batches(recipe: Recipe, supply: Supply, seed: Seed, progress: Prog
     while True:
         # The head start keeps the first examples from being used over and over.
         while made < used / recipe.uses_per_example + min(used + 4 * recipe.batch_size, recipe.pool_size / 4):
-            fresh = next(fresh_examples)
+            fresh, spectra = next(fresh_examples)
             pool = pool or [np.empty((recipe.pool_size, *part.shape[1:]), part.dtype) for part in fresh]
             slots = (made + np.arange(len(fresh[0]))) % recipe.pool_size
             pool[0][slots], pool[1][slots] = fresh
             made += slots.size
-            progress.mock_spectra += recipe.mocks_per_draw
+            progress.mock_spectra += spectra
         chosen = rng.integers(min(made, recipe.pool_size), size=recipe.batch_size)
         used += recipe.batch_size
         yield pool[0][chosen], pool[1][chosen]

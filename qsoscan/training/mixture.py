@@ -1,5 +1,6 @@
 """The mocks that the lean networks train on: wider than any one survey, and than the test mocks."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
 from typing import TypeVar
@@ -40,23 +41,37 @@ BARE_DAMPED = 0.6  # DLAs without metals in the mean spectrum: far too many, to 
 
 
 def draw_mixture(
-    rng: np.random.Generator, for_hydrogen: bool = False, spectrograph_share: float = SPECTROGRAPH_SHARE
+    rng: np.random.Generator,
+    for_hydrogen: bool = False,
+    spectrograph_share: float = SPECTROGRAPH_SHARE,
+    like: Callable[[np.random.Generator], Population] | None = None,
 ) -> Mocks:
-    """One batch, from one instrument and one range of redshift. `for_hydrogen` suits it to the DLA network."""
-    if rng.random() < spectrograph_share:
+    """One batch, from one instrument and one range of redshift. `for_hydrogen` suits it to the DLA network.
+
+    like: draws the instrument, redshifts and S/N in place of the mixture, for `train --like`.
+    """
+    if like:
+        population = like(rng)
+    elif rng.random() < spectrograph_share:
         population = spectrograph_population(int(rng.integers(SPECTROGRAPHS)))
     else:
         survey = _choose(rng, SURVEY_SHARES)
         population = Population(
             survey, _choose(rng, HYDROGEN_Z_RANGES if for_hydrogen else Z_RANGES), MEDIAN_SNR[survey]
         )
-    population = replace(
-        population, snr_scatter_dex=SNR_SCATTER_DEX, outflow_fraction=OUTFLOW_FRACTION, with_oddities=True
-    )
-    count = min(BATCH_PIXELS // population.instrument.wave.size, BATCH_SIZE) if population.instrument else BATCH_SIZE
+    if not like:
+        population = replace(population, snr_scatter_dex=SNR_SCATTER_DEX)
+    population = replace(population, outflow_fraction=OUTFLOW_FRACTION, with_oddities=True)
+    count = batch_size(population)
     mocks = draw_mocks(rng, replace(population, bare_damped=BARE_DAMPED) if for_hydrogen else population, count)
     clean(mocks.spectra)  # as a search does, so that the networks learn how far to trust the measured noise
     return mocks
+
+
+def batch_size(population: Population) -> int:
+    if not population.instrument:
+        return BATCH_SIZE
+    return min(max(BATCH_PIXELS // population.instrument.wave.size, 1), BATCH_SIZE)
 
 
 @cache

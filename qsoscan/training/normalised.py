@@ -8,16 +8,14 @@ from qsoscan.search.continuum.interpolation import sample_cells
 from qsoscan.search.inference import Networks
 from qsoscan.search.metals.detect.packed import PackedSpectra, pack_spectra
 from qsoscan.search.preprocess.resample import Gridded, to_cells, to_grid
-from qsoscan.training import mixture
 
 # Users may bring their own continuum, so the network must also be at home with a perfect one.
 TRUE_CONTINUUM_FRACTION = 0.15
 
 
-def normalised_mocks(networks: Networks, rng: np.random.Generator) -> tuple[Mocks, Gridded, PackedSpectra]:
-    """A fresh batch of mocks, packed as the search would pack them."""
-    mocks = mixture.draw_mixture(rng)
+def normalised_mocks(networks: Networks, rng: np.random.Generator, mocks: Mocks) -> tuple[Gridded, PackedSpectra]:
+    """The mocks, packed as the search would pack them."""
     gridded = to_grid([mocks.spectra])
     fitted = fit_continuum(networks, to_cells(gridded)).flux
     exact = rng.random((len(gridded), 1)) < TRUE_CONTINUUM_FRACTION
-    return mocks, gridded, pack_spectra(gridded, np.where(exact, sample_cells(gridded, mocks.continuum), fitted))
+    return gridded, pack_spectra(gridded, np.where(exact, sample_cells(gridded, mocks.continuum), fitted))

@@ -8,7 +8,7 @@ import numpy as np
 from keras import ops
 
 from qsoscan.evaluation.reference import to_paper_grid
-from qsoscan.mocks.sightlines import BATCH_SIZE, MIN_LINE_SNR, STANDARD_TEST, draw_mocks
+from qsoscan.mocks.sightlines import BATCH_SIZE, MIN_LINE_SNR, STANDARD_TEST, Mocks, draw_mocks
 from qsoscan.networks.paper import PAPER_REST_WAVE, decode_line_logit, encode_continuum, encode_depth, encode_flux
 from qsoscan.training.recipe import Recipe, cross_entropy
 from qsoscan.training.supply import Examples
@@ -20,14 +20,14 @@ CROP_PIXELS = 1024
 
 def lines_recipe(line_weight: float = 2.0) -> Recipe:
     return Recipe(
-        "lines", "paper", MOCKS, _line_examples, partial(_weighted_cross_entropy, line_weight), "Adam",
+        "lines", "paper", MOCKS, _draw, _line_examples, partial(_weighted_cross_entropy, line_weight), "Adam",
         learning_rate=1.5e-3, batch_size=32, uses_per_example=1, pool_size=8192, validation_batches=16,
     )  # fmt: skip
 
 
 def continuum_recipe() -> Recipe:
     return Recipe(
-        "continuum", "paper", MOCKS, _continuum_examples, _masked_squared_error, "Adam",
+        "continuum", "paper", MOCKS, _draw, _continuum_examples, _masked_squared_error, "Adam",
         learning_rate=2e-4, batch_size=128, uses_per_example=4, pool_size=8192, validation_batches=16,
     )  # fmt: skip
 
@@ -35,9 +35,12 @@ def continuum_recipe() -> Recipe:
 RECIPES: dict[str, Callable[[], Recipe]] = {"lines": lines_recipe, "continuum": continuum_recipe}
 
 
-def _line_examples(rng: np.random.Generator) -> Examples:
+def _draw(rng: np.random.Generator) -> Mocks:
+    return draw_mocks(rng, STANDARD_TEST, BATCH_SIZE)
+
+
+def _line_examples(rng: np.random.Generator, mocks: Mocks) -> Examples:
     """Crops of normalised spectra, with the label 1 on the pixels of the lines that are strong enough to count."""
-    mocks = draw_mocks(rng, STANDARD_TEST, BATCH_SIZE)
     depth = to_paper_grid(mocks.spectra, 1 - mocks.spectra.flux / mocks.continuum)
     lines = mocks.lines[mocks.lines["snr"] >= MIN_LINE_SNR]
     stretch = 1 + mocks.spectra.z_qso[lines["row"]]
@@ -52,8 +55,7 @@ def _line_examples(rng: np.random.Generator) -> Examples:
     return encode_depth(depth[covered]), labels[covered].astype(np.float32)
 
 
-def _continuum_examples(rng: np.random.Generator) -> Examples:
-    mocks = draw_mocks(rng, STANDARD_TEST, BATCH_SIZE)
+def _continuum_examples(rng: np.random.Generator, mocks: Mocks) -> Examples:
     flux, scale = encode_flux(to_paper_grid(mocks.spectra, mocks.spectra.flux))
     return flux, encode_continuum(to_paper_grid(mocks.spectra, mocks.continuum), scale)
 

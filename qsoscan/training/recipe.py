@@ -4,12 +4,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 from keras import ops
 
-from qsoscan.mocks.sightlines import BATCH_SIZE
 from qsoscan.networks.contract import Contract
 from qsoscan.networks.registry import find_contract
-from qsoscan.training.supply import ExampleMaker, Examples
+from qsoscan.training.supply import Drawn, Examples
 
 LAPLACE_SCALES_PER_SIGMA = 1.148  # -ln(1 - 0.683): that many scale lengths hold 68% of a Laplace density
 MIN_LOG_SIGMA = -5.5  # the loss would otherwise fall without limit on examples that are fitted exactly
@@ -22,7 +22,8 @@ class Recipe:
     network: str
     architecture: str
     mocks: str  # in words, for the card
-    make_examples: ExampleMaker  # from one fresh batch of mocks
+    draw_mocks: Callable[..., Any]  # from a generator: one fresh batch of mocks, which has `spectra`
+    examples_of: Callable[[np.random.Generator, Any], Examples]  # from that batch
     loss: Callable[[Any, Any], Any]  # of targets and outputs
     optimizer: str  # "Muon" or "Adam"
     learning_rate: float  # at its peak
@@ -30,7 +31,6 @@ class Recipe:
     uses_per_example: float  # mocks cost more than a step of the small networks
     pool_size: int  # in examples
     validation_batches: int  # of mocks
-    mocks_per_draw: int = BATCH_SIZE
     sizes_to_tune: dict[str, list[int]] = field(default_factory=dict)  # what `tune` tries for each hyperparameter
     describe: Callable[[Any, Examples], dict[str, Any]] | None = None  # more for the card, from the validation set
     # The session sets the rest.
@@ -41,6 +41,10 @@ class Recipe:
     @property
     def contract(self) -> Contract:
         return find_contract(self.network, self.architecture)
+
+    def draw(self, rng: np.random.Generator) -> Drawn:
+        mocks = self.draw_mocks(rng)
+        return self.examples_of(rng, mocks), len(mocks.spectra)
 
 
 def laplace_loss(error: Any, log_sigma: Any) -> Any:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from qsoscan.mocks.sightlines import Mocks
 from qsoscan.networks import screen
 from qsoscan.physics.ions import SCREENED
 from qsoscan.search.inference import Networks
@@ -21,14 +22,14 @@ LINE_WEIGHT = 0.04
 
 def recipe(networks: Networks) -> Recipe:
     return Recipe(
-        "screen", "lean", mixture.DESCRIPTION, partial(_examples, networks), _loss, "Muon",
+        "screen", "lean", mixture.DESCRIPTION, mixture.draw_mixture, partial(_examples, networks), _loss, "Muon",
         learning_rate=3e-3, batch_size=4096, uses_per_example=6, pool_size=900_000, validation_batches=120,
         sizes_to_tune={"width": [32, 64, 128], "depth": [1, 2, 3]},
     )  # fmt: skip
 
 
-def _examples(networks: Networks, rng: np.random.Generator) -> Examples:
-    mocks, gridded, packed = normalised_mocks(networks, rng)
+def _examples(networks: Networks, rng: np.random.Generator, mocks: Mocks) -> Examples:
+    gridded, packed = normalised_mocks(networks, rng, mocks)
     trials = mock_trials(packed, networks.infer("lines", packed.unet_inputs))
     snr = true_snr(mocks, gridded, packed, trials.row, trials.redshift_pixel[:, None] + OFFSET_PIXELS[REAL])
     return trials.screen_inputs, screen.encode_targets(is_real(snr, trials.anchor), is_present(snr[:, SCREENED]))

@@ -16,9 +16,10 @@ from qsoscan.parallel.processes import each_ready, process_pool
 
 # Inputs and targets, with one example along the first axis.
 Examples = tuple[np.ndarray, np.ndarray]
-ExampleMaker = Callable[[np.random.Generator], Examples]
+Drawn = tuple[Examples, int]  # and the number of mock spectra that they were made from
+ExampleMaker = Callable[[np.random.Generator], Drawn]
 Seed = tuple[int, ...]
-Supply = Callable[[Iterable[Seed]], Iterator[Examples]]  # one batch of mocks for each seed, in any order
+Supply = Callable[[Iterable[Seed]], Iterator[Drawn]]  # one batch of mocks for each seed, in any order
 
 
 @contextmanager
@@ -36,7 +37,7 @@ def open_supply(make_examples: ExampleMaker, workers: int) -> Iterator[Supply]:
         raise JobFailure("a process that makes mocks has ended") from None
 
 
-def _collect(connections: list[Connection], seeds: Iterable[Seed]) -> Iterator[Examples]:
+def _collect(connections: list[Connection], seeds: Iterable[Seed]) -> Iterator[Drawn]:
     seeds, busy = iter(seeds), []
     for connection, seed in zip(connections, seeds, strict=False):
         connection.send(seed)

@@ -18,11 +18,12 @@ from qsoscan.networks.continuum import (
     encode_inputs,
     encode_targets,
 )
-from qsoscan.networks.grid import FIRST_SEARCHED_CELL
+from qsoscan.networks.grid import CELL_CENTRES, FIRST_SEARCHED_CELL
 from qsoscan.physics.atomic import C_KMS
+from qsoscan.physics.sky import telluric_depth
 from qsoscan.search.continuum.interpolation import sample_cells
 from qsoscan.search.inference import Networks
-from qsoscan.search.preprocess.resample import to_cells, to_grid
+from qsoscan.search.preprocess.resample import Gridded, to_cells, to_grid
 from qsoscan.spectra import Spectra
 from qsoscan.training import mixture
 from qsoscan.training.recipe import Recipe, cross_entropy
@@ -42,6 +43,8 @@ UNCALIBRATED_FRACTION = 0.1
 CALIBRATION_ERRORS = ((70000.0, 0.35), (14000.0, 0.05), (2500.0, 0.006))
 # The share of a star's or galaxy's variance that its own photons give, at its median flux.
 SOURCE_VARIANCE_SHARE = 0.3
+# A spectrum has no telluric correction if it lacks this much light, in sigmas, in the bands that are this deep.
+UNCORRECTED_SIGMA, DEEP_BAND = 6.0, 0.1
 # The forest's continuum counts for this much, since only the DLA search uses it.
 FOREST_WEIGHT = 0.15
 # The loss on the log continuum is its absolute error, rounded off below this so that its gradient is smooth.
@@ -49,7 +52,7 @@ NEGLIGIBLE_ERROR = 0.003
 # The three terms of the loss. The continuum is the product, and the other two only serve it.
 CONTINUUM_LOSS_WEIGHT = 100
 ABSORBED_LOSS_WEIGHT = 1.5
-WRONG_REDSHIFT_LOSS_WEIGHT = 1.2
+WRONG_REDSHIFT_LOSS_WEIGHT = 1.5
 # A spectrum's logit of a wrong redshift is the mean of its cells' times this. The search cuts on that mean.
 WRONG_REDSHIFT_GAIN = 4
 
@@ -67,20 +70,22 @@ def recipe(networks: Networks) -> Recipe:
     """The autoencoder is trained behind no other network, so `networks` is empty."""
     return Recipe(
         "continuum", "lean", mixture.DESCRIPTION, mixture.draw_mixture, _examples, _loss, "Muon",
-        learning_rate=3e-3, batch_size=32, uses_per_example=8, pool_size=32768, validation_batches=60,
+        learning_rate=3e-3, batch_size=64, uses_per_example=12, pool_size=32768, validation_batches=60,
         sizes_to_tune={"filters": [16, 32, 48], "deep_filters": [32, 48, 64], "latent": [48, 96, 192]},
     )  # fmt: skip
 
 
 def _examples(rng: np.random.Generator, mocks: Mocks) -> Examples:
     """Inputs, and for each cell its loss weight, whether it has data, and its Targets."""
-    spectra, continuum, depth, wrong_redshift = _miscalibrate(rng, _add_impostors(rng, mocks))
+    sample = _miscalibrate(rng, _add_impostors(rng, mocks))
+    spectra, continuum, depth, wrong_redshift = sample
     gridded = to_grid([spectra])
     cells = to_cells(gridded)
     absorption = to_cells(to_grid([replace(spectra, flux=depth)]))
     depth = np.abs(absorption.flux) * absorption.scale[:, None]
     targets = encode_targets(cells, sample_cells(gridded, continuum), depth, wrong_redshift)
-    columns = np.broadcast_arrays(_continuum_weight(cells, wrong_redshift), cells.weight > 0, *targets)
+    weight = _continuum_weight(cells, wrong_redshift) * ~_under_uncorrected_bands(sample, gridded)
+    columns = np.broadcast_arrays(weight, cells.weight > 0, *targets)
     return encode_inputs(cells), np.stack(columns, axis=-1).astype(np.float32)
 
 
@@ -131,6 +136,16 @@ def _continuum_weight(cells: Cells, wrong_redshift: np.ndarray) -> np.ndarray:
     weight = between_data * by_spectrum[:, None]
     weight[:, :FIRST_SEARCHED_CELL] *= FOREST_WEIGHT
     return weight
+
+
+def _under_uncorrected_bands(sample: Sample, gridded: Gridded) -> np.ndarray:
+    """The cells that the atmosphere has dimmed. To guess at their continuum, the network would distrust every dip."""
+    spectra, in_band = sample.spectra, telluric_depth(sample.spectra.wave) > DEEP_BAND
+    missing = sample.continuum[:, in_band] * (1 - sample.depth[:, in_band]) - spectra.flux[:, in_band]
+    deviates = missing * np.sqrt(spectra.ivar[:, in_band])
+    uncorrected = deviates.sum(axis=1, keepdims=True) > UNCORRECTED_SIGMA * np.sqrt(in_band.sum())
+    wave = gridded.observed_wave(np.arange(len(spectra))[:, None], CELL_CENTRES)
+    return uncorrected & (telluric_depth(wave.ravel()).reshape(wave.shape) > DEEP_BAND)
 
 
 def _loss(targets: Any, outputs: Any) -> Any:

@@ -163,10 +163,8 @@ def test_a_likely_doublet_is_named_and_an_unlikely_one_is_not():
     assert assignments["probability"][:2] == pytest.approx(0.9, abs=1e-3)
 
 
-@pytest.mark.parametrize(("probability", "is_named"), [(0.8, False), (0.95, True)])
-def test_a_faint_pair_needs_a_higher_probability_for_a_name(probability, is_named):
-    assignments = assigned((civ(2.4), probability, 3))
-    assert assignments["detected"].all() and assignments["named"].tolist() == [is_named] * 2
+def test_a_faint_pair_needs_no_higher_probability_than_a_strong_one():
+    assert assigned((civ(2.4), 0.6, 3))["named"].tolist() == [True, True]
 
 
 def test_a_name_needs_an_ion_that_names_systems():

@@ -14,6 +14,7 @@ TELLURIC_BANDS = np.array(
     [(6866.0, 6950.0, 0.25), (7160.0, 7340.0, 0.12), (7590.0, 7700.0, 0.65), (8130.0, 8350.0, 0.15),
      (8940.0, 9200.0, 0.2), (9280.0, 9650.0, 0.45)]
 )  # fmt: skip
+OXYGEN_BANDS = TELLURIC_BANDS[[0, 2], :2]  # B and A
 # The same for the weak bands, which matter only in sharp or very clean spectra,
 WEAK_BANDS = np.array(
     [(5880.0, 5990.0, 0.015), (6276.0, 6330.0, 0.03), (6460.0, 6600.0, 0.015), (6950.0, 7060.0, 0.03),

@@ -7,12 +7,15 @@ import numpy as np
 from qsoscan.catalog.schema import DETAILS
 from qsoscan.jit import compiled
 from qsoscan.physics.atomic import LYMAN_ALPHA
+from qsoscan.physics.sky import OXYGEN_BANDS
+from qsoscan.search.preprocess.resample import Gridded
 from qsoscan.spectra import Spectra, usable_ivar
 
 # Vacuum Angstrom: clear sky, the band's two branches, and clear sky again.
 WINDOWS = np.array([(7540.0, 7588.0), (7597.0, 7618.0), (7625.0, 7655.0), (7700.0, 7748.0)])
 MIN_GOOD_SHARE = 0.7  # a band may have been masked and not corrected
 MIN_LIGHT_SIGMA = 5.0
+MAX_CORRECTED_DEPTH, DEPTH_SIGMA = 0.18, 2.0  # in real uncorrected spectra the depth is 0.28-0.38
 
 
 def measure_a_band(batches: Sequence[Spectra]) -> np.ndarray:
@@ -21,6 +24,23 @@ def measure_a_band(batches: Sequence[Spectra]) -> np.ndarray:
     is_in_forest = np.concatenate([one.z_qso for one in batches]) > WINDOWS[0, 0] / LYMAN_ALPHA - 1
     depth[is_in_forest] = np.nan
     return DETAILS["a_band"].rows(depth.size, spectrum=np.arange(depth.size), depth=depth, depth_err=error)
+
+
+def is_uncorrected(a_band: np.ndarray) -> np.ndarray:
+    """Whether each row of `a_band` shows the band at its full depth."""
+    return a_band["depth"] - DEPTH_SIGMA * a_band["depth_err"] > MAX_CORRECTED_DEPTH
+
+
+def hide_oxygen_bands(gridded: Gridded) -> None:
+    """Zero the grid's weights in the oxygen bands of sharp spectra that were not corrected for them.
+
+    Resolved, their lines come in pairs of every separation, and no absorber among them could be measured.
+    """
+    if not gridded.is_sharp.any():
+        return
+    for row in np.flatnonzero(gridded.is_sharp & is_uncorrected(measure_a_band(gridded.batches))):
+        for start, stop in gridded.pixel(row, OXYGEN_BANDS).astype(int).clip(0):
+            gridded.weight[row, start:stop] = gridded.weighted_flux[row, start:stop] = 0
 
 
 @compiled

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -10,10 +11,12 @@ from qsoscan.networks.cells import Cells, bin_to_cells
 from qsoscan.networks.grid import PIXEL_KMS, PIXELS, REST_START
 from qsoscan.physics.atomic import C_KMS
 from qsoscan.physics.rest_grid import SEARCH_GRID
-from qsoscan.spectra import Spectra, pixel_edges, usable_ivar
+from qsoscan.spectra import LSF_KNOTS, SHARP_SIGMA_KMS, Spectra, pixel_edges, usable_ivar
 
 # A grid pixel takes shares of this many native pixels in one unrolled loop, and of any more in slower ones.
 MIN_TAPS = 3
+# A spectrum is sharp if it is so at most of these rest wavelengths, since its arms may differ.
+SHARPNESS_REST_WAVES = np.array([1300.0, 1550.0, 2000.0])
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,12 @@ class Gridded:
 
     def __len__(self) -> int:
         return len(self.shift)
+
+    @cached_property
+    def is_sharp(self) -> np.ndarray:
+        """(spectra,): whether each resolves metal lines better than this grid does."""
+        knot = np.searchsorted(LSF_KNOTS[:-1], np.outer(1 + self.z_qso, SHARPNESS_REST_WAVES))
+        return (np.take_along_axis(self.lsf_sigma_kms, knot, axis=1) < SHARP_SIGMA_KMS).mean(axis=1) > 0.5
 
     def observed_wave(self, row: np.ndarray, pixel: np.ndarray) -> np.ndarray:
         """The wavelength, in Angstrom, of a position on the grid of each spectrum `row`."""

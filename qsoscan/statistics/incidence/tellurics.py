@@ -5,10 +5,10 @@ import numpy as np
 from qsoscan.catalog.stored import StoredCatalog
 from qsoscan.physics.sky import INFRARED_BANDS, TELLURIC_BANDS
 from qsoscan.readers.formats import SURVEYS
+from qsoscan.search.preprocess.a_band import DEPTH_SIGMA, MAX_CORRECTED_DEPTH
 
 BANDS = np.concatenate((TELLURIC_BANDS, INFRARED_BANDS))[:, :2]
 CORRECTED_SURVEYS = [survey.name.encode() for survey in SURVEYS if survey.corrects_tellurics]
-MAX_CORRECTED_DEPTH, DEPTH_SIGMA = 0.18, 2.0  # in real uncorrected spectra the depth is 0.28-0.38
 
 
 def find_uncorrected(catalog: StoredCatalog) -> np.ndarray:

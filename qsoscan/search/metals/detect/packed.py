@@ -6,16 +6,7 @@ import numpy as np
 
 from qsoscan.jit import compiled
 from qsoscan.networks.buffers import input_buffer
-from qsoscan.networks.grid import (
-    CELLS,
-    FIRST_SEARCHED,
-    FIRST_SEARCHED_CELL,
-    FOLD,
-    LAST_SEARCHED,
-    PIXEL_KMS,
-    PIXELS,
-    rest_pixel,
-)
+from qsoscan.networks.grid import CELLS, FIRST_SEARCHED, FOLD, LAST_SEARCHED, PIXEL_KMS, PIXELS, rest_pixel
 from qsoscan.networks.lines import (
     CONTINUUM_MARGIN_CELLS,
     LINE_INPUTS,
@@ -23,22 +14,21 @@ from qsoscan.networks.lines import (
     LINE_STRIDE_CELLS,
     encode_inputs,
 )
-from qsoscan.physics.atomic import C_KMS
+from qsoscan.physics.atomic import C_KMS, LYMAN_ALPHA
 from qsoscan.search.continuum.interpolation import cubic_weights
-from qsoscan.search.forest.pixels import is_echelle
 from qsoscan.search.preprocess.resample import Gridded, unshifted_pixel
 from qsoscan.spectra import LSF_KNOTS
 
 # The packed length is a multiple of this, so that the network sees few shapes.
 LENGTH_STEP_CELLS = 1024
 # Packing starts a little blueward of the search, to give the U-Net context there.
-FIRST_PACKED_CELL = FIRST_SEARCHED_CELL - 5
-# Where the forest is resolved, its end is plain to see, and metals are sought nearer to it.
-FIRST_ECHELLE_PIXEL = round(rest_pixel(1226.0))
+CONTEXT_CELLS = 5
+# A sharp spectrum tells a doublet from the last lines of the forest, so it is searched from the quasar's Ly-alpha.
+FIRST_SHARP_PIXEL = round(rest_pixel(LYMAN_ALPHA))
 # Bounds on one pixel, so that a wrong error or a spike of emission cannot swamp its neighbours.
 MAX_PIXEL_SNR = 300.0
 MAX_EMISSION_SIGMA = 30.0
-# The line spreads that the networks have seen.
+# The line spreads that the U-Net has seen.
 MIN_LSF_SIGMA_PIXELS = 0.4
 MAX_LSF_SIGMA_PIXELS = 4.0
 FIRST_KNOT_PIXEL = float(unshifted_pixel(LSF_KNOTS)[0])
@@ -83,15 +73,14 @@ def lsf_sigma_at(packed: PackedSpectra, positions: np.ndarray) -> np.ndarray:
 
 def pack_spectra(gridded: Gridded, continuum: np.ndarray) -> PackedSpectra:
     """Divide the spectra by their (spectra, CELLS) `continuum`, and pack what has data redward of the forest."""
-    first_pixel, stop_pixel = _range_with_data(gridded.weight)
+    first_searched = np.where(gridded.is_sharp, FIRST_SHARP_PIXEL, round(FIRST_SEARCHED))
+    first_pixel, stop_pixel = _range_with_data(gridded.weight, (first_searched // FOLD - CONTEXT_CELLS) * FOLD)
     first_cell, stop_cell = first_pixel // FOLD, _round_up(stop_pixel, FOLD) // FOLD
     # Each spectrum starts on a stride of the U-Net, so that its results do not depend on where it is packed.
     lengths = _round_up(stop_cell - first_cell, LINE_STRIDE_CELLS) + LINE_REACH_CELLS
     ends = LINE_REACH_CELLS + np.cumsum(lengths)
     cells = int(_round_up(ends[-1], LENGTH_STEP_CELLS))
     origin = (ends - lengths - first_cell) * FOLD
-    is_resolved = np.concatenate([is_echelle(batch) for batch in gridded.batches])
-    first_searched = np.where(is_resolved, FIRST_ECHELLE_PIXEL, round(FIRST_SEARCHED))
     packed = PackedSpectra(
         unet_inputs=input_buffer(cells, LINE_INPUTS, zeroed=False),
         weight=np.empty(cells * FOLD, np.float32),
@@ -111,11 +100,11 @@ def _round_up(counts: np.ndarray, step: int) -> np.ndarray:
 
 
 @compiled
-def _range_with_data(weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For each spectrum, the first grid pixel with data from FIRST_PACKED_CELL on, and one past the last."""
+def _range_with_data(weight: np.ndarray, earliest: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each spectrum, the first grid pixel with data from its `earliest` on, and one past the last."""
     first, stop = np.empty(len(weight), np.int64), np.empty(len(weight), np.int64)
     for row in range(len(weight)):
-        low, high = FIRST_PACKED_CELL * FOLD, (CELLS - CONTINUUM_MARGIN_CELLS) * FOLD
+        low, high = earliest[row], (CELLS - CONTINUUM_MARGIN_CELLS) * FOLD
         while low < high and weight[row, low] == 0:
             low += 1
         while high - low > SKIPPED_PIXELS and _is_blank(weight[row, high - SKIPPED_PIXELS : high]):
@@ -146,8 +135,8 @@ def _pack(
 ) -> None:
     """Fill the arrays of `packed` with each spectrum's grid cells from `first_cell` up to `stop_cell`."""
     # Indexed and not unpacked, or numba would not know them to be contiguous, and the loops would not vectorise.
-    scratch = np.empty((3, PIXELS), np.float32)
-    pixel_continuum, significance, pixel_snr = scratch[0], scratch[1], scratch[2]
+    scratch = np.empty((4, PIXELS), np.float32)
+    pixel_continuum, significance, pixel_snr, unet_lsf = scratch[0], scratch[1], scratch[2], scratch[3]
     stop = 0
     for row, first in enumerate(first_cell):
         start, cells = packed.origin[row] // FOLD + first, stop_cell[row] - first
@@ -156,6 +145,8 @@ def _pack(
         cell_continuum, lsf = continuum[row, first - CONTINUUM_MARGIN_CELLS :], packed.lsf_sigma_pixels[start:stop]
         _interpolate_continuum(cell_continuum, cells, pixel_continuum)
         _interpolate_lsf(lsf_sigma_kms[row], (first + 0.5) * FOLD + packed.shift[row], lsf)
+        for cell in range(cells):
+            unet_lsf[cell] = max(lsf[cell], np.float32(MIN_LSF_SIGMA_PIXELS))
 
         weight_in, flux_in = weight[row, first * FOLD :], weighted_flux[row, first * FOLD :]
         weight_out, depth_out = packed.weight[start * FOLD :], packed.weighted_depth[start * FOLD :]
@@ -163,7 +154,7 @@ def _pack(
             snr, sigmas = _normalise(weight_in[pixel], flux_in[pixel], pixel_continuum[pixel])
             weight_out[pixel], depth_out[pixel] = snr * snr, snr * sigmas
             pixel_snr[pixel], significance[pixel] = snr, sigmas
-        encode_inputs(significance, pixel_snr, lsf, cell_continuum, first, packed.unet_inputs[start:stop])
+        encode_inputs(significance, pixel_snr, unet_lsf, cell_continuum, first, packed.unet_inputs[start:stop])
     _blank(packed, stop, len(packed.unet_inputs))
 
 
@@ -207,5 +198,5 @@ def _interpolate_lsf(at_knots_kms: np.ndarray, first_pixel: float, sigma_pixels:
         rise = at_knots_kms[min(max(knot + 1, 0), at_knots_kms.size - 1)] / PIXEL_KMS - low
         for inside in range(cell, stop):
             sigma = low + (start + step * inside - knot) * rise
-            sigma_pixels[np.uint64(inside)] = min(max(sigma, MIN_LSF_SIGMA_PIXELS), MAX_LSF_SIGMA_PIXELS)
+            sigma_pixels[np.uint64(inside)] = min(sigma, MAX_LSF_SIGMA_PIXELS)
         cell = stop

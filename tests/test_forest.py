@@ -18,7 +18,6 @@ from qsoscan.evaluation.forest_scores import score_real_forests
 from qsoscan.evaluation.real_scores import each_quasar
 from qsoscan.mocks.forest_files import read_forest_file
 from qsoscan.mocks.forests import STANDARD_FORESTS, draw_components, forest_mocks
-from qsoscan.mocks.hydrogen import effective_optical_depth
 from qsoscan.mocks.skewers import with_skewers
 from qsoscan.networks.forest import (
     FOLD,
@@ -34,6 +33,7 @@ from qsoscan.networks.forest import (
 )
 from qsoscan.physics.atomic import C_KMS, LYMAN_ALPHA
 from qsoscan.physics.components import make_pixels
+from qsoscan.physics.mean_forest import effective_optical_depth
 from qsoscan.physics.voigt import damped_transmission
 from qsoscan.physics.voigt_fit import fit_forest
 from qsoscan.readers.source import ReaderDefaults

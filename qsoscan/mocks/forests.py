@@ -9,7 +9,6 @@ from scipy.special import ndtr
 
 from qsoscan.mocks import continua
 from qsoscan.mocks.fields import log_uniform, smooth_noise
-from qsoscan.mocks.hydrogen import effective_optical_depth
 from qsoscan.mocks.metals import draw_bare_lines, imprint
 from qsoscan.mocks.noise import mask_runs
 from qsoscan.mocks.sightlines import Stream
@@ -24,6 +23,7 @@ from qsoscan.physics.components import (
     wave_of,
 )
 from qsoscan.physics.ions import REST_WAVE, TRANSITIONS
+from qsoscan.physics.mean_forest import effective_optical_depth
 from qsoscan.spectra import LSF_KNOTS, Spectra
 
 REST_RANGE, MIDDLE_REST = (1022.0, 1226.0), 1117.0

@@ -10,27 +10,15 @@ from qsoscan.mocks import intergalactic
 from qsoscan.mocks.fields import sample_rows, smooth_noise
 from qsoscan.mocks.intergalactic import LIMIT_CROSS_SECTION_CM2
 from qsoscan.physics.atomic import C_KMS, LYMAN_ALPHA, LYMAN_LIMIT, LYMAN_SERIES
+from qsoscan.physics.mean_forest import effective_optical_depth, median_optical_depth, observed_optical_depth
 from qsoscan.physics.voigt import DAMPED_B_KMS, voigt_optical_depth
 
 STEP_KMS = 25.0
 FOREST_CONTRAST = 1.9  # scatter of ln optical depth
-# Redshifts, and the forest's effective optical depth there over the power law. It follows Bosman et al. (2022) over
-# z = 5-6.2, beyond which only lower limits are known.
-EXCESS_OPTICAL_DEPTH = ((3.0, 5.0, 5.4, 5.8, 6.0, 6.2, 7.0), (1.0, 1.15, 1.25, 1.5, 1.68, 1.8, 3.0))
 STRONG_LYMAN_LINES = LYMAN_SERIES[:4]  # those with damping wings that matter
 # Damped systems closer than this make one trough, and count as one.
 UNRESOLVED_KMS = 900.0
 PROXIMATE_SHARE, OVERLAPPING_SHARE = 0.12, 0.15
-
-
-def effective_optical_depth(z: np.ndarray) -> np.ndarray:
-    """Minus the log of the mean Ly-alpha transmission (Kim et al. 2007)."""
-    return 0.0023 * (1 + z) ** 3.65
-
-
-def observed_optical_depth(z: np.ndarray) -> np.ndarray:
-    """The same out to z = 7.5, with the steep rise towards reionisation."""
-    return effective_optical_depth(z) * np.interp(z, *EXCESS_OPTICAL_DEPTH)
 
 
 def draw_forest(
@@ -55,7 +43,7 @@ def draw_forest(
         if with_oddities:
             tau = _full_optical_depth(rng, density, z, z_qso, distance_kms)
         else:
-            tau = density * _median_optical_depth(effective_optical_depth(z), FOREST_CONTRAST)
+            tau = density * median_optical_depth(effective_optical_depth(z), FOREST_CONTRAST)
             # The quasar ionises its surroundings, and nothing lies behind it.
             tau = _with_higher_lines(tau * np.clip(distance_kms / np.float32(1500), 0, 1), STRONG_LYMAN_LINES)
         observed = gaussian_filter1d(np.exp(-tau), lsf_sigma_kms / STEP_KMS, truncate=3)
@@ -97,15 +85,7 @@ def _patchy_log_median() -> tuple[np.ndarray, np.ndarray]:
     """Redshifts, and at each the ln of the median optical depth that gives a patchy forest the observed mean."""
     z = np.arange(0.0, 8.0, 0.1)
     contrast = np.hypot(FOREST_CONTRAST, np.interp(z, *intergalactic.PATCH_CONTRAST))
-    return z, np.log(list(map(_median_optical_depth, observed_optical_depth(z), contrast)))
-
-
-def _median_optical_depth(effective: np.ndarray, contrast: float) -> np.ndarray:
-    """The scale at which a log-normal forest of this `contrast` has these effective optical depths."""
-    log_scale = -8 + 14 / 59 * np.arange(90)
-    nodes, weights = np.polynomial.hermite_e.hermegauss(40)
-    mean_flux = np.exp(-np.exp(log_scale[:, None] + contrast * nodes)) @ weights / weights.sum()
-    return np.exp(np.interp(effective, -np.log(mean_flux), log_scale)).astype(np.float32)
+    return z, np.log(list(map(median_optical_depth, observed_optical_depth(z), contrast)))
 
 
 def draw_bare_damped(rng: np.random.Generator, z_qso: np.ndarray, systems: np.ndarray, mean: float) -> np.ndarray:

@@ -14,6 +14,8 @@ from qsoscan.mocks.noise import mask_runs
 from qsoscan.mocks.sightlines import Stream
 from qsoscan.physics.atomic import C_KMS, FWHM_PER_SIGMA, LYMAN_ALPHA, LYMAN_SERIES
 from qsoscan.physics.components import (
+    LOG_NHI,
+    POSITION,
     make_pixels,
     observed_transmission,
     optical_depth,
@@ -84,6 +86,8 @@ class ForestPopulation:
     absorption: Absorption = draw_components
     # Real lines are not quite Voigt profiles: the greatest fractional ripple of their optical depth, left unlabelled.
     max_roughness: float = 0.0
+    # The quasar's own light thins the forest near it, and halves the optical depth up to this far away.
+    max_proximity_kms: float = 0.0
 
 
 STANDARD_FORESTS = ForestPopulation()
@@ -123,6 +127,11 @@ def draw_forest_mock(rng: np.random.Generator, population: ForestPopulation) -> 
     pixels = make_pixels(position, ones, ones, lsf_sigma_kms)
     in_front = pixels.sample_position[pixels.sample_position < C_KMS * np.log(stretch) + 500]
     tau, components = population.absorption(rng, in_front)
+    if population.max_proximity_kms:
+        reach_kms = rng.uniform(0, population.max_proximity_kms)
+        neutral = 1 / (1 + (reach_kms / (in_front[-1] + 300 - in_front)) ** 2)
+        components[:, LOG_NHI] += np.log10(np.interp(components[:, POSITION], in_front, neutral))
+        tau, components = tau * neutral, components[components[:, LOG_NHI] > CDDF_EDGES[0]]
     if z > CROWDED_Z:
         components = components_at_peaks(in_front, tau)
     tau = np.append(tau, tau[-1] * np.exp(-np.arange(pixels.sample_position.size - tau.size) * pixel_kms / 20))

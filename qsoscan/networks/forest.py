@@ -102,7 +102,7 @@ def encode_inputs(
         "depth_in_sigma": 0.4 * np.arcsinh(depth * snr / 3),
         "snr": 0.3 * np.log1p(snr),
         "lsf": np.sqrt(lsf_sigma_kms**2 + step_kms**2 / 4) / 3 - 1.3,
-        "z": np.clip(redshift_of(grid[::FOLD]), 1.6, 5) - 3,
+        "z": np.clip(redshift_of(grid[::FOLD]), 1.6, 5.5) - 3,
     }
     inputs = input_buffer(grid.size // FOLD, INPUT_COUNT)
     for name, channels in _split(inputs, PIXEL_INPUTS, CELL_INPUTS).items():

@@ -40,6 +40,8 @@ DISTANT_FORESTS = replace(TYPICAL_FORESTS, z_range=(3.9, 5.2), snr_range=(8.0, 5
 POPULATIONS, POPULATION_SHARES = (ALL_FORESTS, TYPICAL_FORESTS, DISTANT_FORESTS), (0.38, 0.45, 0.17)
 # Real lines are not quite Voigt profiles, so the mocks' optical depths are roughened by up to this share.
 MAX_ROUGHNESS = 0.07
+# About the proximity zone of the brightest quasars.
+MAX_PROXIMITY_KMS = 3000.0
 # An example is this long, which is three of the network's windows.
 CROP_CELLS = 512
 # This share of the mocks is normalised by the upper envelope, as the search first normalises a forest.
@@ -74,7 +76,7 @@ def _draw(files: list[Path], rng: np.random.Generator) -> tuple[Spectra, np.ndar
         own = [file for index, file in enumerate(files) if (index % VALIDATION_STRIDE == 0) == validating]
         return read_forest_file(own[rng.integers(len(own))])
     population = POPULATIONS[rng.choice(len(POPULATIONS), p=POPULATION_SHARES)]
-    mock = draw_forest_mock(rng, replace(population, max_roughness=MAX_ROUGHNESS))
+    mock = draw_forest_mock(rng, replace(population, max_roughness=MAX_ROUGHNESS, max_proximity_kms=MAX_PROXIMITY_KMS))
     return mock.spectrum, mock.continuum, label_forest(mock)
 
 

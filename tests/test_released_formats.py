@@ -1,4 +1,4 @@
-"""What earlier releases wrote, kept in tests/data. Both catalogs are of three SDSS mocks."""
+"""What earlier releases wrote, kept in tests/data. All the catalogs are of three SDSS mocks."""
 
 import gzip
 import hashlib
@@ -12,6 +12,7 @@ from astropy.table import Table
 from conftest import REPOSITORY, command, edit
 
 from qsoscan import api
+from qsoscan.catalog.schema import TABLES
 from qsoscan.catalog.stored import StoredCatalog
 from qsoscan.networks.store import load_network
 from qsoscan.run.identity import stored_config
@@ -22,12 +23,12 @@ FORMAT_2, FORMAT_2_INJECTIONS = DATA / "format-2.h5", DATA / "format-2.inject.h5
 SPECTRUM = "spec-1000-60000-0001.fits"  # the first of format 2's, and gzipped since
 
 
-@pytest.mark.parametrize(("version", "lines"), [(1, 93), (2, 54)])
+@pytest.mark.parametrize(("version", "lines"), [(1, 93), (2, 54), (3, 98)])
 def test_catalogs_open_whole(version, lines, tmp_path):
     path = DATA / f"format-{version}.h5"
     with api.open_catalog(path) as catalog:
         sizes = {name: len(table) for name, table in catalog.items()}
-        assert sizes == {name: count for name, count in catalog.summary["rows"].items() if "continua" not in name}
+        assert sizes == {name: count for name, count in catalog.summary["rows"].items() if name in TABLES}
         mgii, ids = catalog["absorbers"][catalog["absorbers"]["ion"] == "MgII"], catalog["spectra"]["id"]
     assert "3 ok" in command("info", path) and "MgII over" in command("stats", path, "-o", tmp_path)
     command("export", path, "-o", tmp_path / "a.fits")
@@ -35,7 +36,7 @@ def test_catalogs_open_whole(version, lines, tmp_path):
     for kind in ("csv", "dlacat", "balcat"):
         command("export", path, "--format", kind, "-o", tmp_path / f"{kind}.out")
     command("report", path, "-o", tmp_path / "a.html", "--archive", DATA)
-    assert ('alt="System' in (tmp_path / "a.html").read_text()) == (version == 2)
+    assert ('alt="System' in (tmp_path / "a.html").read_text()) == (version > 1)
     Table({"ID": ids[mgii["spectrum"]], "Z_MGII": mgii["z"]}).write(tmp_path / "published.csv")
     counts = json.loads(command("match", path, tmp_path / "published.csv", "--json"))["absorbers"]["MgII"]
     assert counts["recovered"] == sum(counts.values()) == len(mgii)
@@ -48,7 +49,14 @@ def test_what_is_newer_than_a_catalog_takes_its_missing_or_default_value():
         assert stored_config(catalog) == DEFAULT_CONFIG
 
 
-@pytest.mark.parametrize("version", [1, 2])
+def test_a_table_that_is_newer_than_a_catalog_is_empty_to_draw_and_refused_by_name(tmp_path):
+    with StoredCatalog(DATA / "format-3.h5") as catalog:
+        assert catalog.tables_of(0)["components"].size == 0 < catalog.tables_of(0)["absorbers"].size
+    export = "export", DATA / "format-3.h5", "--table", "components", "-o", tmp_path / "a.csv"
+    assert "a release that had no `components` table" in command(*export, status=2)
+
+
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_work_is_not_added_to_a_catalog_of_an_earlier_release(version, tmp_path):
     path = shutil.copy(DATA / f"format-{version}.h5", tmp_path)
     arguments = "run", DATA / f"{SPECTRUM}.gz", "-o", path, "--jobs", 1

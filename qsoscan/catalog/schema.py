@@ -10,7 +10,7 @@ import numpy as np
 
 from qsoscan.physics.rest_grid import SEARCH_GRID
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 
 class Flag(IntFlag):
@@ -138,6 +138,8 @@ _FILE = Column("file", "S", None, "Path of the input file")
 _LOG_NHI = Column("log_nhi", "f4", None, "H I column density, log10 cm^-2")
 _LOG_NHI_ERR = Column("log_nhi_err", "f4", None, "1-sigma error of `log_nhi`, in dex")
 _Z_ERR = Column("z_err", "f4", None, "1-sigma error of the redshift `z`")
+_B = Column("b", "f4", KMS, "Doppler parameter of the component")
+_B_ERR = Column("b_err", "f4", KMS, "1-sigma error of the Doppler parameter `b`")
 _FLAGS = Column("flags", "u4", None, "Sum of the values of the warning flags that apply; 0 if none does")
 
 # The columns of `spectra` that come from the input files. run/feed.py fills them, for every spectrum.
@@ -209,6 +211,18 @@ TABLES = {
         Column("log_n_err", "f4", None, "1-sigma error of `log_n`, in dex"),
         _FLAGS,
     )),
+    "components": Schema("Voigt component of a metal ion, in a spectrum of R = 7000 or more", (
+        _SPECTRUM,
+        Column("system", "i8", None, "Key of the component's system in `absorbers`"),
+        Column("ion", "S5", None, "The ion, such as `CIV` or `MgII`"),
+        Column("z", "f8", None, "Redshift of the component, which ions of one phase share"),
+        _Z_ERR,
+        Column("log_n", "f4", None, "Column density of the ion in this component, log10 cm^-2"),
+        Column("log_n_err", "f4", None, "1-sigma error of `log_n`, in dex, with the other components free"),
+        _B,
+        _B_ERR,
+        _FLAGS,
+    )),
     "dlas": Schema("damped or sub-damped absorber", (
         _SPECTRUM,
         Column("system", "i8", None, "Key of the metal system at this redshift, or -1 if none was found"),
@@ -225,8 +239,8 @@ TABLES = {
         _Z_ERR,
         _LOG_NHI,
         _LOG_NHI_ERR,
-        Column("b", "f4", KMS, "Doppler parameter of the component"),
-        Column("b_err", "f4", KMS, "1-sigma error of the Doppler parameter `b`"),
+        _B,
+        _B_ERR,
         Column("probability", "f4", None, "The network's probability that a component is centred within 10 km/s"),
         _FLAGS,
     )),
@@ -293,6 +307,12 @@ DETAILS = {
         Column("wave", "f8", ANGSTROM, "Observed wavelength of the knot"),
         Column("level", "f4", None, "The continuum at the knot"),
     ), "details/"),
+    "other_lines": Schema("line that a Voigt fit needed, and that is listed neither as a metal nor as hydrogen", (
+        _SPECTRUM,
+        Column("z", "f8", None, "Redshift of the line, if it were Ly-alpha"),
+        Column("log_n", "f4", None, "Column density of the line, if it were Ly-alpha, log10 cm^-2"),
+        _B,
+    ), "details/"),
 }  # fmt: skip
 
 _ABSORBER = Column("absorber", "S6", None, "The kind of absorber, such as `CIV`, `DLA` or `forest`")
@@ -349,7 +369,7 @@ INJECTION_TABLES = {
 }  # fmt: skip
 
 SCHEMAS = TABLES | DETAILS | INJECTION_TABLES
-CATALOG_TABLES = (*TABLES, "continua", "forest_continua", "fingerprints", "a_band")
+CATALOG_TABLES = (*TABLES, "continua", "forest_continua", "other_lines", "fingerprints", "a_band")
 Tables = dict[str, np.ndarray]
 
 

@@ -76,6 +76,10 @@ class StoredCatalog:
 
     def dataset(self, table: str) -> h5py.Dataset:
         if table not in self:
+            if "lines" in self and table in TABLES:
+                raise SetupError(
+                    f"{self.path} is from a release that had no `{table}` table; run again with --overwrite"
+                )
             maker = "inject" if "injections" in self else "run"
             raise SetupError(f"{self.path} has no `{table}` table: it is the output of `qsoscan {maker}`")
         return self._datasets[table]
@@ -114,7 +118,12 @@ class StoredCatalog:
         return picked[:filled]
 
     def tables_of(self, spectrum: int) -> Tables:
-        return {name: self.rows_of(name, spectrum, spectrum + 1) for name in TABLES if name != "files"}
+        """One spectrum's rows. A table that is newer than the catalog is empty."""
+        return {
+            name: self.rows_of(name, spectrum, spectrum + 1) if name in self else SCHEMAS[name].rows(0)
+            for name in (*TABLES, "other_lines")
+            if name != "files"
+        }
 
     def spectrum_of_system(self, system: int) -> int:
         # Systems are numbered in the order of their first rows, so each spectrum's are above all earlier ones.

@@ -11,8 +11,8 @@ from qsoscan.catalog.schema import FAILED_FILE_STATUSES, SPECTRUM_STATUSES, Tabl
 MAX_LISTED = 10
 FAR_NOISE_SCALE = 1.25
 LABELS = {
-    "lines": "lines", "absorbers": "absorbers", "dlas": "DLAs", "forest": "forest", "bals": "troughs",
-    "injections": "injected",
+    "lines": "lines", "absorbers": "absorbers", "components": "components", "dlas": "DLAs", "forest": "forest",
+    "bals": "troughs", "injections": "injected",
 }  # fmt: skip
 
 

@@ -4,7 +4,7 @@ import click
 
 from qsoscan.cli import options
 
-TABLES = ("absorbers", "lines", "dlas", "forest", "bals", "coverage", "spectra", "files")
+TABLES = ("absorbers", "components", "lines", "dlas", "forest", "bals", "coverage", "spectra", "files")
 FLAGS = (
     "ASSOCIATED", "SKY_LINE", "TELLURIC", "GALACTIC", "ARM_JOIN", "TROUGH", "BLEND", "POOR_CONTINUUM", "SATURATED",
     "MASKED_PIXELS", "UNFAMILIAR",

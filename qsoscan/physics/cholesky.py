@@ -45,9 +45,12 @@ def _factor(matrix: np.ndarray) -> np.ndarray:
     """The lower triangle L of matrix = L L^T; the rest is left as it was."""
     lower = matrix.copy()
     for row in range(len(matrix)):
-        for column in range(row):
-            rest = lower[row, column] - dot(lower[row], lower[column], 0, column)
+        first = 0
+        while first < row and lower[row, first] == 0:  # lines far apart share nothing, and leading zeros stay zero
+            first += 1
+        for column in range(first, row):
+            rest = lower[row, column] - dot(lower[row], lower[column], first, column)
             lower[row, column] = rest / lower[column, column]
-        pivot = lower[row, row] - dot(lower[row], lower[row], 0, row)
+        pivot = lower[row, row] - dot(lower[row], lower[row], first, row)
         lower[row, row] = np.sqrt(max(pivot, MIN_PIVOT * lower[row, row]))
     return lower

@@ -134,6 +134,12 @@ def shape_of(transition: np.ndarray, log_n: float, ln_b: float) -> Shape:
 
 
 @compiled
+def doppler_widths(apart_kms: float, b_kms: float) -> float:
+    """The distance from a line's centre in frequency, which differs from that in position far out in a damping wing."""
+    return apart_kms * (1 - apart_kms / (2 * C_KMS)) / b_kms
+
+
+@compiled
 def add_optical_depth(
     tau: np.ndarray, position: np.ndarray, components: np.ndarray, transitions: np.ndarray, sign: float
 ) -> None:
@@ -146,7 +152,7 @@ def add_optical_depth(
         offset, depth, damping, b_kms, reach = shape_of(transition, component[LOG_N], component[LN_B])
         centre = component[POSITION] + offset
         for sample in range(np.searchsorted(position, centre - reach), np.searchsorted(position, centre + reach)):
-            core, wing = core_and_wing((position[sample] - centre) / b_kms, damping)
+            core, wing = core_and_wing(doppler_widths(position[sample] - centre, b_kms), damping)
             tau[sample] += sign * depth * (core + wing)
 
 

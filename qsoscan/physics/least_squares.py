@@ -18,9 +18,17 @@ from typing import NamedTuple
 import numpy as np
 
 from qsoscan.jit import compiled
-from qsoscan.physics.atomic import C_KMS
 from qsoscan.physics.cholesky import dot, inverse, solve
-from qsoscan.physics.components import LN_B, LOG_N, PARAMETER_COUNT, POSITION, Pixels, observe_samples, shape_of
+from qsoscan.physics.components import (
+    LN_B,
+    LOG_N,
+    PARAMETER_COUNT,
+    POSITION,
+    Pixels,
+    doppler_widths,
+    observe_samples,
+    shape_of,
+)
 from qsoscan.physics.voigt import core_and_wing
 
 # The fit ends when a step changes chi-squared by less than this, which is far below what decides a component,
@@ -192,8 +200,7 @@ def _model_and_jacobian(
             for sample in range(first * per_pixel, (last - 1) * per_pixel + taps):
                 slopes[own + parameter, sample] = 0.0
         for sample in range(low, high):
-            apart = position[sample] - centre
-            x = apart * (1 - apart / (2 * C_KMS)) / b_kms  # in frequency, which matters far out in a damping wing
+            x = doppler_widths(position[sample] - centre, b_kms)
             core, wing = core_and_wing(x, damping)
             tau[sample] += depth * (core + wing)
             # The wing falls about as 1 / x^2, and does not depend on b.

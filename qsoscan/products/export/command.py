@@ -7,7 +7,7 @@ from qsoscan.catalog.schema import TABLES
 from qsoscan.catalog.stored import StoredCatalog
 from qsoscan.errors import SetupError
 from qsoscan.outputs import new_file
-from qsoscan.physics.ions import IONS
+from qsoscan.physics.species import METALS
 from qsoscan.products.export.selection import Selection
 from qsoscan.products.export.tables import write_csv, write_fits
 
@@ -24,8 +24,8 @@ def export(
     kind = kind or {".fits": "fits", ".fit": "fits", ".csv": "csv"}.get(output.suffix.lower())
     if kind is None:
         raise SetupError(f"the name {output} does not say which format to write; give --format")
-    if unknown := set(cuts["ions"]) - set(IONS):
-        raise SetupError(f"--ion {min(unknown)} is not one of {', '.join(IONS)}")
+    if unknown := set(cuts["ions"]) - set(METALS):
+        raise SetupError(f"--ion {min(unknown)} is not one of {', '.join(METALS)}")
     if len(tables) > {"fits": len(TABLES), "csv": 1}.get(kind, 0) or (quasars and kind in ("fits", "csv")):
         raise SetupError("--table is for fits, or once for csv; --quasars is for dlacat and balcat")
     with StoredCatalog(catalog) as stored, new_file(output, overwrite) as path:
@@ -35,7 +35,7 @@ def export(
             write_csv(selection, tables[0] if tables else "absorbers", path)
         elif kind == "fits":
             # Absorbers first, as most programs open the first table.
-            write_fits(selection, dict.fromkeys(tables or ("absorbers", *TABLES)), path)
+            write_fits(selection, dict.fromkeys(tables or ("absorbers", *stored.table_names())), path)
         else:
             from qsoscan.products.export.masks import write_balcat, write_dlacat
 

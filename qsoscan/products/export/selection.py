@@ -40,7 +40,9 @@ class Selection:
                 kept &= rows[name] >= least
         if self.min_snr is not None and "spectrum" in names:
             kept &= self.spectra["snr"][rows["spectrum"]] >= self.min_snr
-        if self.ions and "transition" in names:
+        if self.ions and "ion" in names:
+            kept &= np.isin(rows["ion"], [ion.encode() for ion in self.ions])
+        elif self.ions and "transition" in names:
             kept &= np.logical_or.reduce(
                 [np.strings.startswith(rows["transition"], f"{ion}_".encode()) for ion in self.ions]
             )

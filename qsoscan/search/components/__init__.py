@@ -1,0 +1,1 @@
+"""The Voigt components of the metal systems in sharp spectra."""

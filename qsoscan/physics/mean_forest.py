@@ -18,7 +18,7 @@ def observed_optical_depth(z: np.ndarray) -> np.ndarray:
 
 
 def median_optical_depth(effective: np.ndarray, contrast: float) -> np.ndarray:
-    """The scale at which a log-normal forest has these effective optical depths. `contrast` is the scatter of ln tau."""
+    """The scale at which a log-normal forest has these effective depths. `contrast` is the scatter of ln tau."""
     log_scale = -8 + 14 / 59 * np.arange(90)
     nodes, weights = np.polynomial.hermite_e.hermegauss(40)
     mean_flux = np.exp(-np.exp(log_scale[:, None] + contrast * nodes)) @ weights / weights.sum()

@@ -31,6 +31,8 @@ MAX_SHAPE_WEIGHT = 2.0
 OFFSET_LOSS_WEIGHT = 0.4
 WIDTH_LOSS_WEIGHT = 1.6
 TROUGH_LOSS_WEIGHT = 0.3
+# Sharp spectra have several times as many lines as a survey's, and would take up too much of so small a network.
+SHARP_LINE_WEIGHT = 0.5
 
 
 class Targets(NamedTuple):
@@ -48,7 +50,7 @@ class Targets(NamedTuple):
 def recipe(networks: Networks) -> Recipe:
     return Recipe(
         "lines", "lean", mixture.DESCRIPTION, mixture.draw_mixture, partial(_examples, networks), _loss, "Muon",
-        learning_rate=3e-3, batch_size=48, uses_per_example=10, pool_size=65536, validation_batches=80,
+        learning_rate=3e-3, batch_size=96, uses_per_example=16, pool_size=65536, validation_batches=80,
         sizes_to_tune={"filters": [16, 24, 32, 48], "deep_filters": [16, 32, 48], "fine_layers": [1, 2, 3]},
     )  # fmt: skip
 
@@ -62,6 +64,9 @@ def _examples(networks: Networks, rng: np.random.Generator, mocks: Mocks) -> Exa
         targets.core_weight[start:stop] = targets.trough_weight[start:stop] = 1
     _mark_troughs(targets, mocks, packed)
     _mark_lines(targets, mocks, gridded, packed)
+    for start, stop in zip(packed.search_start[gridded.is_sharp], packed.search_stop[gridded.is_sharp], strict=True):
+        targets.core_weight[start:stop] *= SHARP_LINE_WEIGHT
+        targets.shape_weight[start:stop] *= SHARP_LINE_WEIGHT
 
     crops = -(-int(packed.search_stop[-1]) // (CROP_CELLS * FOLD))
     inputs = packed.unet_inputs.reshape(-1, 1, CROP_CELLS, LINE_INPUTS)

@@ -18,7 +18,7 @@ from qsoscan.networks.continuum import (
     encode_inputs,
     encode_targets,
 )
-from qsoscan.networks.grid import CELL_CENTRES, FIRST_SEARCHED_CELL
+from qsoscan.networks.grid import CELL_CENTRES, FIRST_SEARCHED_CELL, Z_QSO_RANGE
 from qsoscan.physics.atomic import C_KMS
 from qsoscan.physics.sky import telluric_depth
 from qsoscan.search.continuum.interpolation import sample_cells
@@ -34,7 +34,9 @@ WRONG_REDSHIFT_FRACTION = 0.17
 # Quasars with no forest in view are few among the mocks and the hardest to tell, so more of them are copied.
 LOW_Z, LOW_Z_WRONG_FRACTION = 2.0, 0.45
 # It also gains this many stars and galaxies.
-NON_QUASARS_PER_BATCH = 2
+NON_QUASARS_PER_BATCH = 3
+# This share of them is given a redshift under LOW_Z, where the grid holds only their faint blue end.
+LOW_Z_NON_QUASAR_FRACTION = 0.3
 # The continua of all these count for this much of the others', as no search depends on them.
 WRONG_REDSHIFT_WEIGHT = 0.1
 # This share of all spectra has no true flux calibration, as many from echelles have not.
@@ -104,6 +106,8 @@ def _add_impostors(rng: np.random.Generator, mocks: Mocks) -> Sample:
     typical_ivar = (ivar / (ivar.mean(axis=1, keepdims=True) + 1e-30)).sum(axis=0) / (ivar > 0).sum(axis=0).clip(1)
     for row in range(count + copied.size, rows.size):
         deviate = (spectra.flux[row] - continuum[row] * (1 - depth[row])) * np.sqrt(spectra.ivar[row])
+        if rng.random() < LOW_Z_NON_QUASAR_FRACTION:
+            spectra.z_qso[row] = min(spectra.z_qso[row], rng.uniform(Z_QSO_RANGE[0], LOW_Z))
         shape = draw_non_quasar(rng, wave, spectra.z_qso[row])
         continuum[row], depth[row] = shape * np.median(continuum[row, ::16]), 0
         weight = typical_ivar * spectra.ivar[row].mean() / (1 + SOURCE_VARIANCE_SHARE * (shape - 1))

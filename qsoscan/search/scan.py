@@ -70,7 +70,7 @@ def scan(
     with timed("measure"):
         lines, absorbers = measure_lines(gridded, winged.flux, continuum.poor, packed, outputs, identified)
         coverage = join_coverage(metals.rows, dla_coverage.rows, forest.coverage)
-        spectra = spectrum_rows(prepared, coverage, continuum.poor & metals.searched, bals, forest.latent_distance)
+        spectra = spectrum_rows(prepared, coverage, continuum.poor, bals, forest.latent_distance)
         dlas = finish_dlas(prepared, continuum, dlas, absorbers, spectra)
         continua = pack_continua(winged.remove_wings(), np.flatnonzero(spectra["status"] == b"ok"))
 

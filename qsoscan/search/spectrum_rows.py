@@ -27,7 +27,7 @@ def spectrum_rows(
         ai=bals.total("ai"),
         bi=bals.total("bi"),
     )
-    raise_flag(spectra["flags"], Flag.POOR_CONTINUUM, poor_continuum)
+    raise_flag(spectra["flags"], Flag.POOR_CONTINUUM, poor_continuum & (spectra["status"] == b"ok"))
     raise_flag(spectra["flags"], Flag.UNFAMILIAR, latent_distance > MAX_LATENT_DISTANCE)
     raise_flag(spectra["flags"], Flag.TROUGH, bals.rows["spectrum"])
     return spectra

@@ -6,6 +6,7 @@ import numpy as np
 
 from qsoscan.networks.cells import Cells
 from qsoscan.networks.continuum import decode_outputs, encode_inputs
+from qsoscan.search.continuum.doubts import is_outvoted, lacks_forest
 from qsoscan.search.continuum.residual_filter import follow_residuals
 from qsoscan.search.inference import Networks
 from qsoscan.search.prepare import Prepared
@@ -27,12 +28,13 @@ def fit_continuum(networks: Networks, cells: Cells) -> Continuum:
     flux, unabsorbed_weight = estimate.continuum, np.square(estimate.unabsorbed_probability)
     follow_residuals(flux, cells.flux, cells.weight, unabsorbed_weight)
     flux *= cells.scale[:, None]
-    return Continuum(flux, estimate.wrong_redshift_vote > 0, unabsorbed_weight)
+    return Continuum(flux, is_outvoted(estimate.wrong_redshift_vote, cells), unabsorbed_weight)
 
 
 def choose_continuum(networks: Networks, prepared: Prepared) -> Continuum:
     """The continuum that a search starts from: 1 for the spectra that came normalised, and a fit for the others."""
     continuum = fit_continuum(networks, prepared.cells)
+    continuum.poor[lacks_forest(prepared.cells, continuum.flux, prepared.gridded.z_qso)] = True
     for batch, rows in prepared.gridded.batch_rows():
         if batch.normalised:
             continuum.flux[rows], continuum.poor[rows], continuum.unabsorbed_weight[rows] = 1, False, 0

@@ -249,7 +249,7 @@ TABLES = {
         Column("v_min", "f4", KMS, "Least outflow velocity of the trough; blueshifts are positive"),
         Column("v_max", "f4", KMS, "Greatest outflow velocity of the trough; blueshifts are positive"),
         Column("index", "S2", None, "`BI` if the trough counts for both the balnicity and the absorption index, `AI` "
-               "if for the absorption index only"),
+               "if for the absorption index only, `HV` if it lies beyond their limit of 25,000 km/s"),
         Column("ai", "f4", KMS, "The trough's contribution to its spectrum's absorption index"),
         Column("bi", "f4", KMS, "The trough's contribution to its spectrum's balnicity index"),
     )),

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from qsoscan.jit import compiled
+from qsoscan.networks.buffers import writable_view
 from qsoscan.networks.contract import Contract
 from qsoscan.networks.grid import FOLD, GRID_DESCRIPTION, rest_pixel
 from qsoscan.networks.reference import reference_spectrum
@@ -120,9 +121,9 @@ def trough_logits(outputs: np.ndarray, positions: np.ndarray) -> np.ndarray:
 
 
 def set_trough_logit(outputs: np.ndarray, start: int, stop: int, logit: float) -> None:
-    """Overrule the network from pixel `start` up to `stop`."""
+    """Overrule the network, in place, from pixel `start` up to `stop`."""
     cell, pixel = np.divmod(np.arange(start, stop), FOLD)
-    outputs[cell, TROUGH_LOGIT + pixel] = logit
+    writable_view(outputs)[cell, TROUGH_LOGIT + pixel] = logit
 
 
 class RawOutputs(NamedTuple):

@@ -11,7 +11,9 @@ CIV_CENTRE = 1549.06
 # Both indices count the normalised flux below this,
 TROUGH_LEVEL = 0.9
 # out to this velocity, where Si IV emission begins to interfere.
-MAX_OUTFLOW_KMS = 25000.0
+MAX_INDEX_KMS = 25000.0
+# Troughs themselves are followed to here, where Ly-alpha and N V emission begin.
+MAX_OUTFLOW_KMS = 60000.0
 # Hall et al. (2002), in the form of Trump et al. (2006): whole troughs count, from zero velocity.
 AI_MIN_WIDTH_KMS = 450.0
 # Weymann et al. (1991): the first 2000 km/s of each trough, and all below 3000 km/s, do not count.
@@ -30,7 +32,7 @@ class Trough(NamedTuple):
 
 @compiled
 def measure_troughs(outflow_kms: np.ndarray, transmission: np.ndarray, inside: np.ndarray) -> list[Trough]:
-    """Measure each run of the pixels `inside` a trough that is wide enough, from the slowest to the fastest.
+    """Measure each wide enough run of the pixels `inside` a trough, as far as MAX_INDEX_KMS, from the slowest on.
 
     Each index is the integral of 1 - transmission / TROUGH_LEVEL over the velocities that it counts.
     `outflow_kms` holds the descending edges of the pixels, one more than `transmission`.
@@ -42,7 +44,7 @@ def measure_troughs(outflow_kms: np.ndarray, transmission: np.ndarray, inside: n
         absorption = balnicity = 0.0
         while pixel >= 0 and inside[pixel]:
             low = max(outflow_kms[pixel + 1], 0.0)
-            high = min(outflow_kms[pixel], MAX_OUTFLOW_KMS)
+            high = min(outflow_kms[pixel], MAX_INDEX_KMS)
             if high > low:
                 v_max = high
                 depth = 1 - transmission[pixel] / TROUGH_LEVEL

@@ -9,7 +9,7 @@ import numpy as np
 
 from qsoscan.errors import SetupError
 from qsoscan.physics.atomic import C_KMS
-from qsoscan.physics.troughs import CIV_CENTRE
+from qsoscan.physics.troughs import BI_MIN_WIDTH_KMS, CIV_CENTRE, MAX_INDEX_KMS
 from qsoscan.products.export.selection import Columns, Selection
 from qsoscan.products.export.tables import append_table, primary_header
 from qsoscan.readers.lists.keys import KEY_COLUMNS, read_keys, read_positions
@@ -96,12 +96,15 @@ def write_balcat(selection: Selection, quasars: Path | None, path: Path) -> None
     # Ours are logarithmic. Both tools take wavelengths as 1549 (1 + z) (1 - v / c), and a velocity of 0 as unused.
     stretch = CIV_CENTRE * (1 + z_searched) / (THEIR_CIV * (1 + listed.columns["z"][quasar]))
     velocities = {end: np.fmax(C_KMS * (1 - stretch * np.exp(-bals[f"v_{end}"] / C_KMS)), 1) for end in ("min", "max")}
+    # A trough that is too fast for an index still absorbs in the forest, so it is masked if it is as wide as that asks.
+    fast_and_wide = (bals["v_max"] > MAX_INDEX_KMS) & (bals["v_max"] - bals["v_min"] >= BI_MIN_WIDTH_KMS)
+    masked = {"ai": np.ones(bals.size, bool), "bi": (bals["bi"] > 0) | fast_and_wide}
 
     def chunks() -> Iterator[Columns]:
         for first, columns in _quasar_columns(listed):
             count, own = len(columns["z"]), slice(*np.searchsorted(quasar, [first, first + ROWS_AT_A_TIME]))
             for index, width in (("ai", "450"), ("bi", "2000")):
-                counts = bals[index][own] > 0
+                counts = masked[index][own]
                 owner = quasar[own][counts] - first
                 slot = np.minimum(np.arange(owner.size) - np.searchsorted(owner, owner), SLOTS[width] - 1)
                 columns[f"{index}_civ"] = np.bincount(owner, bals[index][own][counts], count).astype(np.float32)

@@ -226,7 +226,7 @@ TABLES = {
     "dlas": Schema("damped or sub-damped absorber", (
         _SPECTRUM,
         Column("system", "i8", None, "Key of the metal system at this redshift, or -1 if none was found"),
-        Column("z", "f8", None, "Redshift of the absorber, from its Ly-alpha trough"),
+        Column("z", "f8", None, "Redshift of the absorber, from its fitted profile and any low ions"),
         _Z_ERR,
         _LOG_NHI,
         _LOG_NHI_ERR,

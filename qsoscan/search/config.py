@@ -22,6 +22,22 @@ class DlaConfig:
     min_separation_kms: float = 900.0
     # A metal system this near, besides twice the redshift's error, is the same gas.
     metal_link_kms: float = 400.0
+    # Low ions further off than this, in units of the error, do not set the DLA's redshift.
+    metal_redshift_sigma: float = 3.0
+    # The network's column may be this low, for the fit to raise it to 20.0.
+    min_candidate_log_nhi: float = 19.85
+    # The pixels overrule the network when they are this sure that the column is under 20.0,
+    contradiction_sigma: float = 3.0
+    # or that the core has more than this share of the continuum, which is more than any error of the sky.
+    max_core_flux: float = 0.05
+    # The odds of a DLA with no low ions are cut to this, where a BAL has a trough in O VI or the like.
+    outflow_odds: float = 0.25
+    # Angstrom. Nearer the quasar's Lyman limit, the edge of its own gas looks like the red side of a DLA.
+    min_rest_wave: float = 922.0
+    # A forest of greater effective optical depth, as past z = 5.15, makes more wide black troughs than DLAs do.
+    max_forest_depth: float = 2.1
+    # Yet this near the quasar, a DLA's red wing falls on light.
+    near_zone_kms: float = 3000.0
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,7 @@ import numpy as np
 from qsoscan.catalog.schema import TABLES
 from qsoscan.jit import compiled
 from qsoscan.medians import row_medians
-from qsoscan.networks.dlas import LAST_DLA_PIXEL
-from qsoscan.networks.grid import CELLS, FOLD, PIXEL_KMS
+from qsoscan.networks.grid import FOLD, PIXEL_KMS
 from qsoscan.physics.atomic import C_KMS
 from qsoscan.search.metals.detect.packed import PackedSpectra
 from qsoscan.search.preprocess.resample import Gridded
@@ -50,10 +49,11 @@ def metal_coverage(gridded: Gridded, packed: PackedSpectra) -> Coverage:
 
 
 def dla_coverage(gridded: Gridded, cell_weight: np.ndarray) -> Coverage:
-    """The intervals in which a DLA's centre can be found: the runs of (spectra, CELLS) cells that have weight."""
-    origin = np.arange(len(gridded)) * CELLS
+    """The intervals in which a DLA's centre can be found: the runs of (spectra, cells) cells that have weight."""
+    cells = cell_weight.shape[1]
+    origin = np.arange(len(gridded)) * cells
     (spectrum, start, stop), searched = _intervals(
-        cell_weight.ravel(), origin, origin + LAST_DLA_PIXEL // FOLD, min_gap=1, min_covered=MIN_DLA_CELLS
+        cell_weight.ravel(), origin, origin + cells, min_gap=1, min_covered=MIN_DLA_CELLS
     )
     first_pixel, last_pixel = FOLD * (start - origin[spectrum]), FOLD * (stop - origin[spectrum])
     return Coverage(_rows(gridded, b"dlas", spectrum, first_pixel, last_pixel), searched)

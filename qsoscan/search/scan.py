@@ -46,11 +46,11 @@ def scan(
 
     # DLAs come first, because their wings must be divided out of the other searches.
     with timed("damped systems"):
-        dlas, dla_coverage = find_dlas(networks, prepared, continuum)
-        winged = apply_wings(prepared, continuum, dlas)
+        damped = find_dlas(networks, prepared, continuum)
+        winged = apply_wings(prepared, continuum, damped.rows)
 
     with timed("forest"):
-        forest = search_forests(networks, prepared, dlas, refine) if forests else no_forests(len(gridded))
+        forest = search_forests(networks, prepared, damped.rows, refine) if forests else no_forests(len(gridded))
 
     # Redward of the forest, the spectra are divided by their continua and laid end to end for the U-Net.
     with timed("normalise"):
@@ -69,9 +69,9 @@ def scan(
 
     with timed("measure"):
         lines, absorbers = measure_lines(gridded, winged.flux, continuum.poor, packed, outputs, identified)
-        coverage = join_coverage(metals.rows, dla_coverage.rows, forest.coverage)
+        coverage = join_coverage(metals.rows, damped.coverage.rows, forest.coverage)
         spectra = spectrum_rows(prepared, coverage, continuum.poor, bals, forest.latent_distance)
-        dlas = finish_dlas(prepared, continuum, dlas, absorbers, spectra)
+        dlas = finish_dlas(damped, absorbers, bals.rows, spectra, config.dlas)
         continua = pack_continua(winged.remove_wings(), np.flatnonzero(spectra["status"] == b"ok"))
 
     return empty_tables() | {

@@ -6,16 +6,18 @@ from typing import Any
 import numpy as np
 from keras import ops
 
+from qsoscan.mocks.fields import smooth_noise
 from qsoscan.mocks.hydrogen import resolved_damped_systems
 from qsoscan.mocks.sightlines import Mocks
 from qsoscan.networks import dlas
-from qsoscan.networks.grid import FOLD
+from qsoscan.networks.grid import CELLS, FOLD
 from qsoscan.physics.atomic import LYMAN_ALPHA
 from qsoscan.search.continuum.fit import fit_continuum
 from qsoscan.search.continuum.interpolation import sample_cells
 from qsoscan.search.coverage import dla_coverage
+from qsoscan.search.dla.mean_depth import SEARCHED_CELLS
 from qsoscan.search.inference import Networks
-from qsoscan.search.preprocess.resample import to_cells, to_grid
+from qsoscan.search.preprocess.resample import Gridded, to_cells, to_grid
 from qsoscan.training import mixture
 from qsoscan.training.recipe import Recipe, cross_entropy, laplace_loss
 from qsoscan.training.supply import Examples
@@ -26,6 +28,10 @@ MIN_MEASURED_LOG_NHI = 19.2
 TRUE_CONTINUUM_FRACTION = 0.05
 # Real continua are further off in the forest than those fitted to mocks, so each is scaled with this scatter.
 CONTINUUM_SCATTER = 0.05
+# This share is as rough as an echelle's. Its continuum wanders by so much, over so many cells,
+ROUGH_FRACTION, WANDER, WANDER_CELLS = 0.12, 0.15, 20.0
+# and its zero level is off by this share of the continuum.
+ZERO_SCATTER = 0.015
 # In the loss, the position and column count for this much beside the detection,
 MEASUREMENT_LOSS_WEIGHT = 0.3
 # and the position for this much beside the column.
@@ -47,7 +53,8 @@ def _examples(networks: Networks, rng: np.random.Generator, mocks: Mocks) -> Exa
     is_exact = rng.random((len(gridded), 1)) < TRUE_CONTINUUM_FRACTION
     continuum = np.where(is_exact, sample_cells(gridded, mocks.continuum), fit_continuum(networks, cells).flux)
     continuum *= rng.lognormal(0, CONTINUUM_SCATTER, (len(gridded), 1)).astype(np.float32)
-    rows = np.flatnonzero(dla_coverage(gridded, cells.weight).searched)
+    _roughen(rng, gridded, continuum)
+    rows = np.flatnonzero(dla_coverage(gridded, cells.weight[:, :SEARCHED_CELLS]).searched)
     inputs = dlas.encode_inputs(gridded.weight, gridded.weighted_flux, cells, continuum, gridded.shift, rows)
 
     systems = resolved_damped_systems(mocks.systems, MIN_MEASURED_LOG_NHI)
@@ -56,6 +63,14 @@ def _examples(networks: Networks, rng: np.random.Generator, mocks: Mocks) -> Exa
     seen[seen] = cells.weight[systems["row"][seen], (pixel[seen] // FOLD).astype(int)] > 0
     targets = dlas.encode_targets(len(gridded), systems["row"][seen], pixel[seen], systems["log_nhi"][seen])
     return inputs.astype(np.float16), targets[rows].astype(np.float16)
+
+
+def _roughen(rng: np.random.Generator, gridded: Gridded, continuum: np.ndarray) -> None:
+    """Spoil some of the continua and fluxes, in place."""
+    rows = np.flatnonzero(rng.random(len(gridded)) < ROUGH_FRACTION)
+    zero = rng.normal(0, ZERO_SCATTER, (rows.size, 1)) * continuum[rows].repeat(FOLD, axis=1)
+    gridded.weighted_flux[rows] += zero * gridded.weight[rows]
+    continuum[rows] *= np.exp(WANDER * smooth_noise(rng, rows.size, np.arange(float(CELLS)), WANDER_CELLS))
 
 
 def _loss(targets: Any, outputs: Any) -> Any:

@@ -24,7 +24,7 @@ def native_continuum(networks: Networks, prepared: Prepared) -> np.ndarray:
     """
     gridded, (batch,) = prepared.gridded, prepared.gridded.batches
     continuum = choose_continuum(networks, prepared)
-    dlas, dla_coverage = find_dlas(networks, prepared, continuum)
+    dlas, dla_coverage, *_ = find_dlas(networks, prepared, continuum)
     winged = apply_wings(prepared, continuum, dlas)
     searched = dla_coverage.searched | metal_coverage(gridded, pack_spectra(gridded, winged.flux)).searched
     on_pixels = continuum_on_pixels(winged.remove_wings(), batch.wave, batch.z_qso)

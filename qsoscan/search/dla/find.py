@@ -1,37 +1,64 @@
-"""Finding DLAs: the peaks of the network's probability along each forest."""
+"""Finding DLAs: the network proposes the peaks of its probability, and a fit to the pixels decides."""
+
+from typing import NamedTuple
 
 import numpy as np
 
-from qsoscan.catalog.schema import TABLES
-from qsoscan.networks.dlas import LAST_DLA_PIXEL, MIN_LOG_NHI, Estimates, decode_cores, decode_dlas, encode_inputs
+from qsoscan.networks.dlas import Estimates, decode_cores, decode_dlas, encode_inputs
 from qsoscan.networks.grid import FOLD, PIXEL_KMS
-from qsoscan.physics.atomic import C_KMS, LYMAN_ALPHA
+from qsoscan.physics.atomic import C_KMS, LYMAN_SERIES
 from qsoscan.search.continuum.fit import Continuum
 from qsoscan.search.coverage import Coverage, dla_coverage
+from qsoscan.search.dla.bins import GRID_START_KMS, Sightlines, sightlines_of
+from qsoscan.search.dla.mean_depth import SEARCHED_CELLS, searchable_weight
+from qsoscan.search.dla.measure import Candidates, measure_dlas
 from qsoscan.search.inference import Networks
 from qsoscan.search.prepare import Prepared
-from qsoscan.search.preprocess.resample import Gridded
+
+# A system's Ly-beta lies this far from its Ly-alpha, and has the wings of a Ly-alpha of this much less column.
+BETA_KMS = C_KMS * np.log(LYMAN_SERIES[1, 0] / LYMAN_SERIES[0, 0])
+BETA_DEX = 1.39  # a wing's depth goes as f gamma wavelength^2
+# The forest, and the network's errors, can make it seem this much stronger.
+BETA_SLACK_DEX = 0.35
 
 
-def find_dlas(networks: Networks, prepared: Prepared, continuum: Continuum) -> tuple[np.ndarray, Coverage]:
-    """Return the rows of `dlas`, in order of spectrum and redshift, and where they were sought.
+class Dlas(NamedTuple):
+    rows: np.ndarray  # of `dlas`, in order of spectrum and redshift, for dla/context.py to finish
+    coverage: Coverage
+    candidates: Candidates  # all that the network proposed,
+    listed: np.ndarray  # and the index among them of each row
+    sightlines: Sightlines
 
-    A DLA is a peak of the network's probability that is likely enough, has a column of MIN_LOG_NHI or more, and is
-    centred on a cell with data and light. Its `flags` and `system` are left for dla/context.py to set.
-    """
-    gridded, cells, config = prepared.gridded, prepared.cells, prepared.config.dlas
-    lit_weight = cells.weight * ~prepared.dark
-    coverage = dla_coverage(gridded, lit_weight)
-    searched = np.flatnonzero(coverage.searched)
-    inputs = encode_inputs(gridded.weight, gridded.weighted_flux, cells, continuum.flux, gridded.shift, searched)
+
+def find_dlas(networks: Networks, prepared: Prepared, continuum: Continuum) -> Dlas:
+    """Settle which DLAs a chunk has. This comes before the other searches, which take up whatever is not listed."""
+    searchable = searchable_weight(prepared)
+    coverage, sightlines = dla_coverage(prepared.gridded, searchable), sightlines_of(prepared.gridded, continuum.flux)
+    candidates = _propose(networks, prepared, continuum, np.flatnonzero(coverage.searched), searchable)
+    count = candidates.spectrum.size
+    rows, kept = measure_dlas(sightlines, candidates, np.arange(count), np.full(count, np.nan), prepared.config.dlas)
+    return Dlas(rows.compress(kept), coverage, candidates, np.flatnonzero(kept), sightlines)
+
+
+def _propose(
+    networks: Networks, prepared: Prepared, continuum: Continuum, searched: np.ndarray, searchable: np.ndarray
+) -> Candidates:
+    """The peaks in the spectra `searched` that are likely and strong enough, and centred on a `searchable` cell."""
+    gridded, config = prepared.gridded, prepared.config.dlas
+    inputs = encode_inputs(
+        gridded.weight, gridded.weighted_flux, prepared.cells, continuum.flux, gridded.shift, searched
+    )
     index, peaks = _find_peaks(networks.infer("dlas", inputs)[:, 0], config.min_probability)
-    spectrum = searched[index]
+    spectrum, cell = searched[index], (peaks.pixel // FOLD).astype(int)
 
-    kept = (peaks.probability > config.min_probability) & (peaks.log_nhi >= MIN_LOG_NHI)
-    kept &= (peaks.pixel > 0) & (peaks.pixel < LAST_DLA_PIXEL)
-    kept &= lit_weight[spectrum, (peaks.pixel // FOLD).astype(int)] > 0
+    kept = (peaks.probability > config.min_probability) & (peaks.log_nhi >= config.min_candidate_log_nhi)
+    kept &= (cell >= 0) & (cell < SEARCHED_CELLS)
+    kept[kept] = searchable[spectrum[kept], cell[kept]] > 0
     kept[_duplicates(spectrum, peaks, kept, config.min_separation_kms)] = False
-    return _rows(gridded, spectrum, peaks).compress(kept), coverage
+    position = GRID_START_KMS + PIXEL_KMS * (peaks.pixel + gridded.shift[spectrum])
+    columns = position, PIXEL_KMS * peaks.pixel_err, peaks.log_nhi, peaks.log_nhi_err, peaks.probability
+    kept[kept] = ~_is_ly_beta(spectrum[kept], position[kept], peaks.log_nhi[kept], config.min_separation_kms)
+    return Candidates(spectrum[kept], *(column[kept].astype(float) for column in columns))
 
 
 def _find_peaks(outputs: np.ndarray, min_probability: float) -> tuple[np.ndarray, Estimates]:
@@ -50,14 +77,7 @@ def _duplicates(spectrum: np.ndarray, peaks: Estimates, kept: np.ndarray, min_se
     return first + (peaks.probability[first + 1] < peaks.probability[first])
 
 
-def _rows(gridded: Gridded, spectrum: np.ndarray, peaks: Estimates) -> np.ndarray:
-    z = gridded.observed_wave(spectrum, peaks.pixel) / LYMAN_ALPHA - 1
-    return TABLES["dlas"].rows(
-        spectrum.size,
-        spectrum=spectrum,
-        z=z,
-        z_err=peaks.pixel_err * PIXEL_KMS / C_KMS * (1 + z),
-        log_nhi=peaks.log_nhi,
-        log_nhi_err=peaks.log_nhi_err,
-        probability=peaks.probability,
-    )
+def _is_ly_beta(spectrum: np.ndarray, position: np.ndarray, log_nhi: np.ndarray, reach_kms: float) -> np.ndarray:
+    """Whether each candidate is no more than the Ly-beta of another."""
+    is_there = (spectrum[:, None] == spectrum) & (np.abs(position[:, None] - position - BETA_KMS) < reach_kms)
+    return (is_there & (log_nhi[:, None] < log_nhi - BETA_DEX + BETA_SLACK_DEX)).any(axis=1)

@@ -27,6 +27,7 @@ from qsoscan.cli import options
     default="weave",
     help="Survey that the mocks imitate; `echelle` scores the forest search, on mocks or on INPUT.",
 )
+@click.option("--snr", type=options.POSITIVE, help="Give every mock this S/N per pixel.  [default: a wide range]")
 @options.skewers
 @click.option("-n", "--count", type=click.IntRange(1), help="Number of test mocks.  [default: 1000; echelle: 40]")
 @options.seed

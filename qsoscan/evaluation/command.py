@@ -32,6 +32,7 @@ class Settings(Reading):
     degrade: float | None
     z_range: tuple[float, float] | None
     survey: str
+    snr: float | None
     skewers: Path | None
     count: int | None
     seed: int
@@ -50,6 +51,8 @@ class Settings(Reading):
 def evaluate(settings: Settings) -> dict[str, Any]:
     if not settings.inputs and (settings.redshifts or settings.published or settings.degrade):
         raise SetupError("--redshifts, --published and --degrade are for real spectra, but no INPUT was given")
+    if settings.inputs and settings.snr:
+        raise SetupError("--snr is for mocks; to lower the S/N of real spectra, use --degrade")
     if settings.degrade and settings.survey == "echelle":
         raise SetupError("--degrade tests the metal search, and `--survey echelle` the forest's: give only one")
     if settings.figure:
@@ -79,10 +82,12 @@ def _on_real_spectra(networks: Networks, settings: Settings) -> dict[str, Any]:
 def _on_mocks(networks: Networks, settings: Settings) -> dict[str, Any]:
     if settings.survey == "echelle" or settings.skewers:
         forests = replace(STANDARD_FORESTS, z_range=settings.z_range or STANDARD_FORESTS.z_range)
+        forests = replace(forests, snr_range=(settings.snr, settings.snr)) if settings.snr else forests
         forests = with_skewers(forests, settings.skewers) if settings.skewers else forests
         return score_forest_mocks(networks, forests, settings.count or DEFAULT_FORESTS, settings.seed, settings.drawing)
     count, seed = settings.count or DEFAULT_MOCKS, settings.seed
     population = STANDARD_WORKLOAD if settings.survey == "desi" else replace(STANDARD_TEST, survey=settings.survey)
+    population = replace(population, median_snr=settings.snr, snr_scatter_dex=0) if settings.snr else population
     low, high = sorted(settings.z_range or population.z_range)
     figures = score_mocks(
         networks, settings.models, replace(population, z_range=(low, high)), count, seed, settings.drawing

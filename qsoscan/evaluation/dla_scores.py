@@ -1,5 +1,6 @@
 """Damped systems against the truth of mocks."""
 
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,8 @@ from qsoscan.statistics.absorbers import ABSORBERS, nearest_in_velocity
 
 DAMPED_LOG_NHI = 20.3
 MIN_RED_SNR = 2.0
+LOG_NHI_EDGES = (20.0, 20.5, 21.0, 21.5, 22.0)
+SNR_EDGES = (MIN_RED_SNR, 4.0, 8.0, 20.0, np.inf)
 WING_TRANSMISSION, STRONG_LINE_SNR = 0.98, 5.0
 
 
@@ -45,6 +48,7 @@ class DampedOutcomes:
         found = records(
             log_nhi=dlas["log_nhi"], real=real, offset=offsets["log_nhi"],
             pull=offsets["log_nhi"] / dlas["log_nhi_err"], z_pull=offsets["z"] / dlas["z_err"],
+            snr=tables["spectra"]["snr"][dlas["spectrum"]],
         )  # fmt: skip
         self.found.append(found[is_bright[dlas["spectrum"]]])
 
@@ -67,9 +71,37 @@ class DampedOutcomes:
             f"purity above {DAMPED_LOG_NHI}": ratio(strong["real"].sum(), strong.size),
             "purity of all rows": ratio(real.size, found.size),
             "bias of log_nhi": median(measured["offset"]),
-            "scatter of log_nhi": ratio(np.square(measured["offset"]).sum(), measured.size) ** 0.5,
+            "scatter of log_nhi": _scatter(measured),
             "log_nhi within 1 sigma": ratio((np.abs(real["pull"]) < 1).sum(), real.size),
             "z within 1 sigma": ratio((np.abs(real["z_pull"]) < 1).sum(), real.size),
             f"metal lines above S/N {STRONG_LINE_SNR:g} in wings, at any S/N": self.wing_lines,
             "false among them": self.false_wing_lines,
         }
+
+    def column_scores(self) -> dict[str, Any]:
+        """The errors of the columns in bins of true column, and of S/N."""
+        found = np.concatenate(self.found)
+        true_log_nhi = found["log_nhi"] - found["offset"]  # NaN for false rows, which so fall in no bin
+        return {
+            "DLA columns, by true log_nhi": _binned(found, true_log_nhi, LOG_NHI_EDGES),
+            f"DLA columns above {DAMPED_LOG_NHI}, by S/N": _binned(
+                found, np.where(true_log_nhi > DAMPED_LOG_NHI, found["snr"], np.nan), SNR_EDGES
+            ),
+        }
+
+
+def _binned(found: np.ndarray, values: np.ndarray, edges: tuple[float, ...]) -> dict[str, dict[str, float]]:
+    bins = {f"{low:g}-{high:g}": found[(values >= low) & (values < high)] for low, high in pairwise(edges)}
+    return {
+        name: {
+            "count": rows.size, "median bias": median(rows["offset"]),
+            "mean bias": ratio(rows["offset"].sum(), rows.size), "scatter": _scatter(rows),
+            "within 1 sigma": ratio((np.abs(rows["pull"]) < 1).sum(), rows.size),
+        }
+        for name, rows in bins.items()
+    }  # fmt: skip
+
+
+def _scatter(found: np.ndarray) -> float:
+    """The root mean square about the truth, so that it includes any bias."""
+    return ratio(np.square(found["offset"]).sum(), found.size) ** 0.5

@@ -77,6 +77,7 @@ def score_mocks(
         **_score_absorbers(np.concatenate(absorbers)),
         f"BAL quasars at S/N > {MIN_BAL_SNR:g}": _score_troughs(np.concatenate(troughs, axis=-1)),
         f"damped systems at S/N > {MIN_RED_SNR:g}": damped.scores(),
+        **damped.column_scores(),
     }
 
 

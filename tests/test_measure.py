@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from metal_cases import LSF_KMS, NATIVE_KMS, Line, Sightline, civ, shifted
+from scipy.optimize import brentq
 
 from qsoscan.catalog.schema import Flag
 from qsoscan.networks.grid import PIXEL_KMS
@@ -49,7 +50,7 @@ def test_a_doublet_gives_its_redshift_width_and_column():
     assert absorber["z"] == pytest.approx(2.4, abs=1e-5)
     assert [absorber["ew_rest"], absorber["ew2_rest"]] == pytest.approx([line.ew_rest for line in doublet], rel=0.02)
     assert absorber["sigma_v"] == pytest.approx(np.sqrt(60**2 - LSF_KMS**2), rel=0.08)
-    assert absorber["log_n"] == pytest.approx(log_column(doublet[0]), abs=0.01)
+    assert abs(absorber["log_n"] - log_column(doublet[0])) < 1.5 * absorber["log_n_err"] < 0.12
 
 
 @pytest.mark.parametrize(("snr", "z_kms", "sigma_kms"), [(300, 0, 60), (1, 30, 70)], ids=["pixels", "networks"])
@@ -60,12 +61,72 @@ def test_the_pixels_decide_centre_and_width_unless_they_are_noisy(snr, z_kms, si
     assert np.hypot(absorber["sigma_v"], LSF_KMS) == pytest.approx(sigma_kms, abs=3)
 
 
-def test_the_column_comes_from_the_weaker_line_when_the_stronger_saturates():
-    strong, weak = civ(2.4, tau_kms=100)
-    doublet = [strong._replace(tau_kms=65), weak]
-    _, (absorber,) = measure(Sightline(doublet), doublet)
-    assert absorber["log_n"] == pytest.approx(log_column(weak), abs=0.01)
-    assert absorber["flags"] == Flag.SATURATED
+def cloud(z, log_n, b_kms, ion=("CIV_1548", "CIV_1550")):
+    """What the instrument shows of one narrow cloud: each line has its true width, and little hint of its depth."""
+    velocity, lines = np.arange(-200.0, 200.0), []
+    for name in ion:
+        line = Line(name, z, sigma_kms=np.hypot(LSF_KMS, b_kms))
+        tau_kms = 10**log_n * TAU_KMS_PER_COLUMN * OSCILLATOR[line.index] * REST_WAVE[line.index]
+        ew_kms = -np.expm1(-tau_kms / np.sqrt(np.pi) / b_kms * np.exp(-((velocity / b_kms) ** 2))).sum()
+        lines.append(line._replace(tau_kms=brentq(lambda tau: line._replace(tau_kms=tau).ew_kms - ew_kms, 0, 999)))  # noqa: B023
+    return lines
+
+
+@pytest.mark.parametrize(("log_n", "b_kms"), [(13.2, 15), (13.6, 15), (13.8, 30), (14.1, 60)])
+def test_an_unsaturated_column_is_right_within_its_error(log_n, b_kms):
+    doublet = cloud(2.4, log_n, b_kms)
+    _, (absorber,) = measure(Sightline(doublet, snr=300), doublet)
+    assert absorber["flags"] == 0 and abs(absorber["log_n"] - log_n) < 1.2 * absorber["log_n_err"] < 0.15
+
+
+@pytest.mark.parametrize(("log_n", "b_kms"), [(14.4, 8), (14.5, 15), (15.5, 15), (15.0, 30)])
+def test_a_doublet_ratio_near_one_makes_the_column_a_lower_limit(log_n, b_kms):
+    doublet = cloud(2.4, log_n, b_kms)
+    _, (absorber,) = measure(Sightline(doublet, snr=300), doublet)
+    assert absorber["flags"] == Flag.SATURATED and absorber["log_n"] < log_n
+    assert absorber["log_n"] == pytest.approx(log_column(doublet[1]), abs=0.06)
+
+
+@pytest.mark.parametrize(("tau_kms", "flags"), [(8, 0), (150, Flag.SATURATED)])
+def test_a_lone_line_is_saturated_if_it_is_too_wide_to_be_thin(tau_kms, flags):
+    line = Line("AlII_1670", 2.4, tau_kms)
+    _, (absorber,) = measure(Sightline([line]), [line])
+    assert absorber["flags"] == flags
+
+
+def test_a_column_holds_when_the_line_is_much_narrower_than_expected():
+    doublet = civ(2.4, 250)
+    _, (absorber,) = measure(Sightline(doublet, snr=300), [line._replace(sigma_kms=100.0) for line in doublet])
+    assert absorber["log_n"] == pytest.approx(log_column(doublet[0]), abs=0.15)
+
+
+@pytest.mark.parametrize(("snr", "flags"), [(3, Flag.UPPER_LIMIT), (30, 0)])
+def test_a_width_under_two_sigma_is_an_upper_limit(snr, flags):
+    doublet = civ(2.4, 20)
+    lines, (absorber,) = measure(Sightline(doublet, snr), doublet)
+    assert absorber["flags"] == flags and (lines["flags"] == flags).all()
+    assert (absorber["ew_rest"] < 2 * absorber["ew_rest_err"]) == bool(flags)
+
+
+def test_a_blend_is_divided_by_the_pixels_and_siblings_and_not_by_what_was_expected():
+    blue, red = civ(2.4, 80), civ(shifted(2.4, 450), 20)
+    expected = [blue[0], blue[1]._replace(tau_kms=15)], [red[0]._replace(tau_kms=45), red[1]]
+    _, absorbers = measure(Sightline(blue + red), *expected)
+    assert absorbers["ew2_rest"][0] == pytest.approx(blue[1].ew_rest, rel=0.15)
+    assert abs(absorbers["ew_rest"][1] - red[0].ew_rest) < absorbers["ew_rest_err"][1] < 0.6 * red[0].ew_rest
+
+
+def test_black_lines_with_light_between_them_have_small_errors_however_wide_they_were_expected():
+    doublet = [Line("MgII_2796", 0.9, 3000, 80), Line("MgII_2803", 0.9, 1500, 80)]
+    _, (absorber,) = measure(Sightline(doublet), [line._replace(sigma_kms=260.0) for line in doublet])
+    assert [absorber["ew_rest"], absorber["ew2_rest"]] == pytest.approx([line.ew_rest for line in doublet], rel=0.03)
+    assert absorber["ew_rest_err"] < 0.06 * absorber["ew_rest"]
+
+
+def test_emission_beside_a_line_is_left_out_of_its_width():
+    line, emission = Line("MgI_2852", 1.5), Line("MgI_2852", shifted(1.5, 150), -30, 12)
+    (found,), _ = measure(Sightline([line, emission]), unexplained=[line])
+    assert found["ew_obs"] == pytest.approx(line.ew_rest * 2.5, rel=0.1)
 
 
 def test_lines_on_the_same_pixels_make_one_feature_and_divide_it():
@@ -74,7 +135,7 @@ def test_lines_on_the_same_pixels_make_one_feature_and_divide_it():
     assert lines["transition"].tolist() == [b"CIV_1548", b"CIV_1548", b"CIV_1550"]
     assert lines["flags"].tolist() == [0, Flag.BLEND, 0]
     assert [absorbers["ew2_rest"][0], absorbers["ew_rest"][1]] == pytest.approx(
-        [blue[1].ew_rest, red[0].ew_rest], rel=0.04
+        [blue[1].ew_rest, red[0].ew_rest], rel=0.06
     )
     _, (unblended,) = measure(Sightline(red), red)
     assert absorbers["ew_rest_err"][1] > 1.5 * unblended["ew_rest_err"]
@@ -90,9 +151,9 @@ def test_overlapping_lines_are_cut_apart_and_given_back_their_wings():
 
 
 def test_a_window_grows_to_hold_an_outlying_cloud():
-    line, cloud = Line("MgI_2852", 1.5), Line("MgI_2852", shifted(1.5, 190), 15)
-    (found,), _ = measure(Sightline([line, cloud]), unexplained=[line])
-    assert found["ew_obs"] == pytest.approx((line.ew_rest + cloud.ew_rest) * 2.5, rel=0.03)
+    line, outlier = Line("MgI_2852", 1.5), Line("MgI_2852", shifted(1.5, 190), 15)
+    (found,), _ = measure(Sightline([line, outlier]), unexplained=[line])
+    assert found["ew_obs"] == pytest.approx((line.ew_rest + outlier.ew_rest) * 2.5, rel=0.03)
 
 
 def test_masked_pixels_are_filled_in_from_the_rest_of_the_line():

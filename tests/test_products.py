@@ -59,7 +59,7 @@ def test_exports_hold_every_row_and_cuts_apply(archive_catalog, tables, tmp_path
     cuts = "--ion", "CIV", "--min-ew", 0.3, "--without", "associated"
     command("export", archive_catalog, "--format", "csv", "-o", tmp_path / "civ.csv", *cuts)
     rows, exported = tables["absorbers"], Table.read(tmp_path / "civ.csv")
-    rows = rows[(rows["ion"] == b"CIV") & (rows["ew_rest"] >= 0.3) & (rows["flags"] & 1 == 0)]
+    rows = rows[(rows["ion"] == b"CIV") & (rows["ew_rest"] >= 0.3) & (rows["flags"] & (Flag.ASSOCIATED | Flag.UPPER_LIMIT) == 0)]
     assert exported["z"].tolist() == rows["z"].tolist()
     assert exported["targetid"].tolist() == tables["spectra"]["targetid"][rows["spectrum"]].tolist()
     assert "--overwrite" in command("export", archive_catalog, "-o", tmp_path / "civ.csv", status=2)
@@ -167,6 +167,16 @@ def test_match_sorts_published_absorbers_and_measures_them(archive_catalog, tabl
     assert counts["absorbers"]["MgII"]["new"] == (rows["ion"] == b"MgII").sum() - 2 == len(result) - 5
     assert result["ew_rest"][1] == pytest.approx(second["ew_rest"], rel=0.2) and np.isnan(result["ew_rest_limit"][1])
     assert 3 * result["ew_rest_err"][2] <= result["ew_rest_limit"][2] < 6 * result["ew_rest_err"][2]
+
+
+def test_match_gives_a_limit_in_place_of_a_width_under_two_sigma(archive_catalog, tables, tmp_path):
+    rows = tables["absorbers"]
+    weak = rows[(rows["transition"] == b"CIV_1548") & (rows["flags"] & Flag.UPPER_LIMIT > 0)][0]
+    (tmp_path / "p.csv").write_text(f"targetid,z\n{tables['spectra']['targetid'][weak['spectrum']]},{weak['z']}\n")
+    command("match", archive_catalog, tmp_path / "p.csv", "--ion", "CIV", "-o", tmp_path / "m.ecsv")
+    row = Table.read(tmp_path / "m.ecsv")[0]
+    assert row["status"] == "recovered" and np.isnan(row["strength"])
+    assert row["strength_limit"] == pytest.approx(max(weak["ew_rest"], 0) + 2 * weak["ew_rest_err"])
 
 
 def test_the_stored_continuum_is_the_searchs_to_a_small_part_of_its_error(archive, networks):

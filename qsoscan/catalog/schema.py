@@ -28,6 +28,9 @@ class Flag(IntFlag):
     UPPER_LIMIT = 2048
 
 
+# A width of fewer errors than this is only an upper limit.
+UPPER_LIMIT_SIGMA = 2.0
+
 FLAG_MEANINGS = {
     Flag.ASSOCIATED: "The system is within 5000 km/s of the quasar.",
     Flag.SKY_LINE: "On a bright sky line, or where a fainter one doubles the variance.",
@@ -43,7 +46,7 @@ FLAG_MEANINGS = {
     Flag.SATURATED: "In `absorbers`, `log_n` is a lower limit. In `forest`, the core is black, and `log_nhi` loose.",
     Flag.MASKED_PIXELS: "Some of the line is masked, and was filled in from the rest.",
     Flag.UNFAMILIAR: "`latent_distance` is over 3: the forest is unlike the network's training mocks (`spectra` only).",
-    Flag.UPPER_LIMIT: "The width is under twice its error. Quote the width plus twice its error as an upper limit.",
+    Flag.UPPER_LIMIT: "`ew_rest` or `ew_obs` is under 2 sigma. Quote it, if positive, plus 2 sigma as an upper limit.",
 }
 
 SPECTRUM_STATUSES = {
@@ -207,7 +210,7 @@ TABLES = {
         Column("ew2_rest_err", "f4", ANGSTROM, "1-sigma error of `ew2_rest`, including the continuum's"),
         Column("sigma_v", "f4", KMS, "Velocity dispersion of the absorption (its 5-95% interval over 3.29), with the "
                "instrument's taken out"),
-        Column("log_n", "f4", None, "Column density of the ion from its apparent optical depth, log10 cm^-2"),
+        Column("log_n", "f4", None, "Column density of the ion, log10 cm^-2; a lower limit if flagged SATURATED"),
         Column("log_n_err", "f4", None, "1-sigma error of `log_n`, in dex"),
         _FLAGS,
     )),
@@ -332,7 +335,7 @@ INJECTION_TABLES = {
         Column("confused", "?", None, "Whether such an absorber was found there without the injection, which then "
                "does not count"),
         Column("found_z", "f8", None, "Redshift at which the injected absorber was found; NaN if it was missed"),
-        Column("found_strength", "f4", None, f"Measured {_STRENGTH}; NaN if the absorber was missed"),
+        Column("found_strength", "f4", None, f"Measured {_STRENGTH}; NaN if it was missed, or gave a limit"),
         Column("found_probability", "f4", None, "Probability with which the absorber was listed; NaN if it was missed"),
     )),
     "nulls": Schema("doublet found in a null test", (

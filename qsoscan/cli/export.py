@@ -7,7 +7,7 @@ from qsoscan.cli import options
 TABLES = ("absorbers", "components", "lines", "dlas", "forest", "bals", "coverage", "spectra", "files")
 FLAGS = (
     "ASSOCIATED", "SKY_LINE", "TELLURIC", "GALACTIC", "ARM_JOIN", "TROUGH", "BLEND", "POOR_CONTINUUM", "SATURATED",
-    "MASKED_PIXELS", "UNFAMILIAR",
+    "MASKED_PIXELS", "UNFAMILIAR", "UPPER_LIMIT",
 )  # fmt: skip
 
 

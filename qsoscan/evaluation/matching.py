@@ -95,5 +95,6 @@ def match_absorbers(mocks: Mocks, absorbers: np.ndarray) -> np.ndarray:
         "ew_pull": (absorbers["ew_rest"] - true["ew_rest"]) / absorbers["ew_rest_err"],
         "z_pull": (absorbers["z"] - true["z"]) / absorbers["z_err"],
         "log_n_offset": absorbers["log_n"] - true["log_n"],
+        "log_n_pull": (absorbers["log_n"] - true["log_n"]) / absorbers["log_n_err"],
     }
     return records(**columns)

@@ -112,12 +112,20 @@ def _compare(scores: dict[str, Any], cuts: dict[str, Cuts]) -> dict[str, float]:
 
 
 def _score_absorbers(matched: np.ndarray) -> dict[str, Any]:
-    by_ion = {}
+    by_ion, columns = {}, {}
     for ion in ("CIV", "SiIV", "NV", "AlIII", "MgII", "FeII"):
         rows = matched[matched["ion"] == ion.encode()]
         real = rows[rows["real"]]
         strong = real[real["true_snr"] > 5]
         thin = strong[(strong["flags"] & Flag.SATURATED) == 0]
+        is_saturated = real["flags"] & Flag.SATURATED > 0
+        columns[ion] = {
+            "saturated": ratio(is_saturated.sum(), real.size),
+            "limits_under_truth": ratio((real["log_n_offset"][is_saturated] < 0).sum(), is_saturated.sum()),
+            "others_within_1_sigma": ratio(
+                (np.abs(real["log_n_pull"][~is_saturated]) < 1).sum(), (~is_saturated).sum()
+            ),
+        }
         by_ion[ion] = {
             "count": rows.size,
             "purity": ratio(real.size, rows.size),
@@ -126,7 +134,11 @@ def _score_absorbers(matched: np.ndarray) -> dict[str, Any]:
             "z_within_1_sigma": ratio((np.abs(real["z_pull"]) < 1).sum(), real.size),
             "unsaturated_log_n_bias": median(thin["log_n_offset"]),
         }
-    return {"absorbers": by_ion, "absorber probabilities": calibration(matched["probability"], matched["shows"])}
+    return {
+        "absorbers": by_ion,
+        "metal columns": columns,
+        "absorber probabilities": calibration(matched["probability"], matched["shows"]),
+    }
 
 
 def _trough_outcomes(mocks: Mocks, tables: Tables) -> np.ndarray:

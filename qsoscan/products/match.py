@@ -88,7 +88,7 @@ def _match_ion(ion: str, published: Published, labels: np.ndarray, quasars: Quas
     searched = _searching_spectrum(absorber, quasars, label, z)
     status = np.select([twin >= 0, searched >= 0, label >= 0], STATUSES[:3], STATUSES[3])
 
-    found = np.append(ours, np.array((-1, np.nan, np.nan, np.nan), ours.dtype))[np.append(twin, new)]
+    found = np.append(ours, np.array((-1, np.nan, np.nan, np.nan, np.nan), ours.dtype))[np.append(twin, new)]
     best = np.append(quasars.spectra["spectrum"][quasars.best(quasars.spectra["snr"])], -1)[label]
     spectrum = np.append(
         np.select([twin >= 0, searched >= 0], [found["spectrum"][: row.size], searched], best), ours["spectrum"][new]
@@ -101,7 +101,7 @@ def _match_ion(ion: str, published: Published, labels: np.ndarray, quasars: Quas
         "targetid": np.append(quasars.spectra["targetid"], -1)[np.where(spectrum >= 0, quasars.rows_of(spectrum), -1)],
         "z_published": z_published, "z": found["z"], "dv": C_KMS * np.log((1 + found["z"]) / (1 + z_published)),
         "strength_published": np.append(strength[row], np.full(new.size, np.nan)),
-        "strength": found["strength"], "probability": found["probability"],
+        "strength": found["strength"], "strength_limit": found["limit"], "probability": found["probability"],
     })  # fmt: skip
     if settings.measure:
         measured = np.full((spectrum.size, 3), np.nan)

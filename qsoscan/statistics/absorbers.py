@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from qsoscan.catalog.schema import UPPER_LIMIT_SIGMA, Flag
 from qsoscan.physics.atomic import C_KMS, LYMAN_ALPHA
 from qsoscan.physics.ions import REST_WAVE, TRANSITIONS
 from qsoscan.records import nearest_in_group, records
@@ -39,13 +40,21 @@ class Absorber:
         return rows if self.is_hydrogen else rows.compress(rows["ion"] == self.name.encode())
 
     def detections(self, rows: np.ndarray) -> np.ndarray:
-        """Its own rows, in columns that all kinds share. The strength is NaN if the first transition is not covered."""
+        """Its own rows, in columns that all kinds share.
+
+        The strength is NaN if the first transition is not covered, or gives only an upper `limit`.
+        """
         rows = self.own_rows(rows)
         if self.is_hydrogen:
-            strength = rows["log_nhi"]
+            strength, limit = rows["log_nhi"], np.full(rows.size, np.nan)
         else:
-            strength = np.where(rows["transition"] == self.transitions[0].encode(), rows["ew_rest"], np.nan)
-        return records(spectrum=rows["spectrum"], z=rows["z"], strength=strength, probability=rows["probability"])
+            ew = np.where(rows["transition"] == self.transitions[0].encode(), rows["ew_rest"], np.nan)
+            is_limit = rows["flags"] & Flag.UPPER_LIMIT > 0
+            strength = np.where(is_limit, np.nan, ew)
+            limit = np.where(is_limit, ew.clip(0) + UPPER_LIMIT_SIGMA * rows["ew_rest_err"], np.nan)
+        return records(
+            spectrum=rows["spectrum"], z=rows["z"], strength=strength, limit=limit, probability=rows["probability"]
+        )
 
 
 ABSORBERS = {

@@ -38,6 +38,8 @@ class Selection:
         ):
             if least is not None and name in names:
                 kept &= rows[name] >= least
+        if self.min_ew is not None and "ew_rest" in names:
+            kept &= rows["flags"] & Flag.UPPER_LIMIT == 0  # a limit does not show that a line is so wide
         if self.min_snr is not None and "spectrum" in names:
             kept &= self.spectra["snr"][rows["spectrum"]] >= self.min_snr
         if self.ions and "ion" in names:

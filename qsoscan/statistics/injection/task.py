@@ -90,7 +90,7 @@ class Injection:
         for absorber in (ABSORBERS[name] for name in self.absorbers if not ABSORBERS[name].is_hydrogen):
             for test, tables in searches.items():
                 found = absorber.detections(tables["absorbers"])
-                columns = {name: found[name] for name in found.dtype.names or ()}
+                columns = {name: found[name] for name in ("spectrum", "z", "strength", "probability")}
                 nulls.append(NULLS.rows(found.size, test=test.encode(), absorber=absorber.name, **columns))
         return real, nulls
 

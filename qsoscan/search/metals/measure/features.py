@@ -5,8 +5,8 @@ import numpy as np
 from qsoscan.networks.grid import CELLS, FOLD, PIXEL_KMS
 from qsoscan.physics.atomic import C_KMS
 from qsoscan.search.metals.detect.packed import PackedSpectra, lsf_sigma_at
-from qsoscan.search.metals.measure.overlaps import overlap_losses
-from qsoscan.search.metals.measure.sums import Windows, WindowSums, sum_windows
+from qsoscan.search.metals.measure.pixels import WindowPixels, Windows, read_windows
+from qsoscan.search.metals.measure.sums import WindowSums, sum_windows
 from qsoscan.search.metals.measure.windows import choose_windows, read_flanks
 from qsoscan.search.preprocess.resample import Gridded
 
@@ -29,22 +29,21 @@ MEASUREMENT = np.dtype(
         ("ew_kms", "f8"),  # of the whole window
         ("ew_err_kms", "f8"),  # from the noise of its pixels alone
         ("continuum_err_kms", "f8"),  # the error of `ew_kms` from that of the continuum
-        ("missing_kms", "f8"),  # what `ew_kms` lacks because of neighbouring features; it may be negative
-        ("crossing_kms", "f8"),  # the absorption that crosses the window's edges, either way
         ("tau_kms", "f8"),  # the integral of the apparent optical depth
         ("tau_err_kms", "f8"),
         ("intrinsic_variance_kms2", "f8"),  # the second moment, without the instrument's
         ("masked_share", "f8"),  # of the line, which has been filled in
         ("excess_variance", "f8"),  # of its pixels, over that of the pixels around
         ("is_cut", "?"),  # whether a neighbour's window starts within its half-width
-    ]
+    ],
+    align=True,
 )
 
 
 def measure_features(
     gridded: Gridded, continuum: np.ndarray, packed: PackedSpectra, unet_outputs: np.ndarray, primaries: np.ndarray
-) -> np.ndarray:
-    """A MEASUREMENT for each feature, from the ASSIGNMENT that is its primary and the (spectra, CELLS) `continuum`."""
+) -> tuple[np.ndarray, WindowPixels]:
+    """Each feature's MEASUREMENT and pixels, from its primary ASSIGNMENT and the (spectra, CELLS) `continuum`."""
     # Copies, as the compiled loops want contiguous arrays.
     row, centre, half_width, in_trough = (
         primaries[name].copy() for name in ("row", "centre", "half_width", "in_trough")
@@ -53,7 +52,8 @@ def measure_features(
     flanks = read_flanks(packed, unet_outputs, start, stop, in_trough)
     origin = packed.origin[row]
     windows = Windows(row, start - origin, stop - origin, centre - origin, half_width, flanks.continuum_factor)
-    sums = sum_windows(gridded, continuum, windows)
+    pixels = read_windows(gridded, continuum, windows)
+    sums = sum_windows(pixels, windows)
 
     measured = np.zeros(row.size, MEASUREMENT)
     measured["window_start"], measured["window_stop"] = windows.start, windows.stop
@@ -61,14 +61,13 @@ def measure_features(
     measured["wave"] = gridded.observed_wave(row, measured["centre"])
     measured["ew_kms"], measured["ew_err_kms"] = sums.ew_kms, sums.ew_err_kms
     measured["continuum_err_kms"] = _continuum_error_kms(continuum, windows, sums, flanks.continuum_error)
-    measured["missing_kms"], measured["crossing_kms"] = overlap_losses(centre, half_width, sums.ew_kms, stop)
     measured["tau_kms"], measured["tau_err_kms"] = sums.tau_kms, sums.tau_err_kms
     measured["intrinsic_variance_kms2"] = (
         np.maximum(sums.variance - lsf_sigma_at(packed, centre) ** 2, 0) * PIXEL_KMS**2
     )
     measured["masked_share"], measured["excess_variance"] = sums.masked_share, flanks.excess_variance
     measured["is_cut"] = np.minimum(stop - centre, centre - start) < half_width
-    return measured
+    return measured, pixels
 
 
 def feature_shares(assignments: np.ndarray) -> np.ndarray:
@@ -94,4 +93,4 @@ def _continuum_error_kms(
     row, cell = windows.row, (windows.centre // FOLD).astype(np.int64).clip(BEND_CELLS, CELLS - 1 - BEND_CELLS)
     bend = (continuum[row, cell - BEND_CELLS] + continuum[row, cell + BEND_CELLS]) / (2 * continuum[row, cell]) - 1
     light_kms = np.maximum((windows.stop - windows.start) * PIXEL_KMS - sums.ew_kms, 0)
-    return np.hypot(flank_error, BEND_ERROR * bend) * light_kms
+    return np.sqrt(flank_error**2 + (BEND_ERROR * bend) ** 2) * light_kms

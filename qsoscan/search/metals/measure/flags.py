@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from qsoscan.catalog.schema import Flag
+from qsoscan.catalog.schema import UPPER_LIMIT_SIGMA, Flag
+from qsoscan.jit import compiled
 from qsoscan.physics.atomic import C_KMS
 from qsoscan.physics.ions import IS_GALACTIC, REST_WAVE
 from qsoscan.physics.sky import ATOMIC_SKY_LINES, STRONG_OH_LINES, TELLURIC_BANDS
@@ -26,7 +27,7 @@ def _around(waves: np.ndarray) -> np.ndarray:
 # (regions, 2) observed wavelengths at which each starts and ends.
 REGIONS = {
     Flag.SKY_LINE: _around(np.concatenate((ATOMIC_SKY_LINES, STRONG_OH_LINES))),
-    Flag.TELLURIC: TELLURIC_BANDS[:, :2],
+    Flag.TELLURIC: TELLURIC_BANDS[:, :2].copy(),
     Flag.GALACTIC: _around(REST_WAVE[IS_GALACTIC]),
 }
 
@@ -35,14 +36,15 @@ def feature_flags(
     gridded: Gridded, primaries: np.ndarray, measured: np.ndarray, share: np.ndarray, poor_continuum: np.ndarray
 ) -> np.ndarray:
     """The flag bits of each feature, given its primary ASSIGNMENT, its MEASUREMENT and the primary's share of it."""
-    row, wave = primaries["row"], measured["wave"]
+    row, wave = primaries["row"], measured["wave"].copy()
     flags = np.zeros(wave.size, np.uint32)
     for flag, regions in REGIONS.items():
         raise_flag(flags, flag, _inside(wave, regions))
     raise_flag(flags, Flag.SKY_LINE, (wave > OH_FOREST_START) & (measured["excess_variance"] > SKY_EXCESS_VARIANCE))
     for batch, rows in gridded.batch_rows():
-        part = slice(*np.searchsorted(row, [rows.start, rows.stop]))
-        raise_flag(flags[part], Flag.ARM_JOIN, _inside(wave[part], np.reshape(batch.joins, (-1, 2))))
+        if batch.joins:
+            part = slice(*np.searchsorted(row, [rows.start, rows.stop]))
+            raise_flag(flags[part], Flag.ARM_JOIN, _inside(wave[part], np.array(batch.joins, float)))
     raise_flag(flags, Flag.TROUGH, primaries["in_trough"])
     raise_flag(flags, Flag.BLEND, measured["is_cut"] | (share < MIN_UNBLENDED_SHARE))
     raise_flag(flags, Flag.MASKED_PIXELS, measured["masked_share"] > MIN_MASKED_SHARE)
@@ -50,7 +52,16 @@ def feature_flags(
     return flags
 
 
+def is_upper_limit(ew: np.ndarray, ew_err: np.ndarray) -> np.ndarray:
+    return ew < UPPER_LIMIT_SIGMA * ew_err
+
+
+@compiled
 def _inside(wave: np.ndarray, regions: np.ndarray) -> np.ndarray:
-    """Whether each wavelength is in any region: if so, more regions start below it than end below it."""
-    starts, ends = np.sort(regions, axis=0).T
-    return np.searchsorted(starts, wave, "right") > np.searchsorted(ends, wave)
+    """Whether each wavelength is in any of the (regions, 2)."""
+    inside = np.zeros(wave.size, np.bool_)
+    for region in range(len(regions)):
+        low, high = regions[region, 0], regions[region, 1]
+        for line in range(wave.size):
+            inside[line] |= (low <= wave[line]) & (wave[line] <= high)
+    return inside

@@ -6,6 +6,7 @@ from qsoscan.catalog.schema import TABLES, Flag
 from qsoscan.physics.ions import REST_WAVE, TRANSITIONS
 from qsoscan.search.flags import is_associated, raise_flag
 from qsoscan.search.metals.measure.features import to_angstrom
+from qsoscan.search.metals.measure.flags import is_upper_limit
 from qsoscan.search.preprocess.resample import Gridded
 
 TRANSITION_NAMES = np.array([*TRANSITIONS, ""], "S")  # transition -1 has no name
@@ -32,4 +33,5 @@ def line_rows(
     )
     z = wave / REST_WAVE[primaries["transition"]] - 1
     raise_flag(lines["flags"], Flag.ASSOCIATED, is_named & is_associated(z, gridded.z_qso[row]))
+    raise_flag(lines["flags"], Flag.UPPER_LIMIT, is_upper_limit(lines["ew_obs"], lines["ew_obs_err"]))
     return lines

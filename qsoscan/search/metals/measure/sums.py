@@ -13,25 +13,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from qsoscan.jit import compiled
-from qsoscan.networks.grid import PIXEL_KMS
-from qsoscan.search.continuum.interpolation import continuum_at
 from qsoscan.search.metals.detect.candidates import SIGMAS_PER_HALF_WIDTH
-from qsoscan.search.preprocess.resample import Gridded, unshifted_pixel
-from qsoscan.spectra import pixel_edges, usable_ivar
+from qsoscan.search.metals.measure.pixels import WindowPixels, Windows
 
 # The model of a black core lets this much through, which limits its optical depth to 3.
 MIN_TRANSMISSION = 0.05
-
-
-class Windows(NamedTuple):
-    """All are (features,), in order of spectrum. Positions are in pixels of the spectrum's rest-frame grid."""
-
-    row: np.ndarray
-    start: np.ndarray
-    stop: np.ndarray
-    centre: np.ndarray  # as the networks expect it
-    half_width: np.ndarray  # as they expect it
-    continuum_factor: np.ndarray  # the local continuum over the fitted one
+# In a noisy pixel it lets through as much as the noise, up to this.
+NOISY_TRANSMISSION = 0.25
+# Where a line is plainly no Gaussian, the model is brought to within this many sigma of the flux.
+MAX_MISFIT_SIGMA = 2.5
 
 
 class WindowSums(NamedTuple):
@@ -46,77 +36,41 @@ class WindowSums(NamedTuple):
     masked_share: Any  # of the expected Gaussian
 
 
-def sum_windows(gridded: Gridded, continuum: np.ndarray, windows: Windows) -> WindowSums:
-    """The sums for each window, against the (spectra, CELLS) `continuum`. With no good pixel, errors are infinite."""
-    sums = np.empty((windows.row.size, len(WindowSums._fields)))
-    for batch, rows in gridded.batch_rows():
-        edges = unshifted_pixel(pixel_edges(batch.wave))
-        _sum_batch(batch.flux, batch.ivar, edges, rows.start, continuum, gridded.shift, windows, sums)
-    return WindowSums(*sums.T)
+SUM_FIELDS = len(WindowSums._fields)
+
+
+def sum_windows(pixels: WindowPixels, windows: Windows) -> WindowSums:
+    """The sums for each window. With no good pixel, errors are infinite."""
+    return WindowSums(*_sum_each(pixels, windows.centre, windows.half_width).T)
 
 
 @compiled
-def _sum_batch(
-    flux: np.ndarray,
-    ivar: np.ndarray,
-    edges: np.ndarray,
-    first_row: int,
-    continuum: np.ndarray,
-    shift: np.ndarray,
-    windows: Windows,
-    sums: np.ndarray,
-) -> None:
-    """Fill the rows of `sums` that belong to one batch, whose native pixels have these unshifted `edges`."""
-    # Of each native pixel: its width in the window, distance from the centre, expected profile, depth and variance.
-    width_kms, distance, profile, depth, depth_variance = np.empty((5, edges.size))
-    for line in range(np.searchsorted(windows.row, first_row), np.searchsorted(windows.row, first_row + len(flux))):
-        row, start, stop = windows.row[line], windows.start[line], windows.stop[line]
-        spectrum, offset, cell_continuum = row - first_row, shift[row], continuum[row]
-        first = last = max(np.searchsorted(edges, start + offset) - 1, 0)
-        while last < edges.size - 1 and edges[last] < stop + offset:
-            last += 1
-        masked_profile_kms = 0.0
-        for pixel in range(first, last):
-            left, right = max(edges[pixel] - offset, start), min(edges[pixel + 1] - offset, stop)
-            width_kms[pixel], distance[pixel] = (right - left) * PIXEL_KMS, (left + right) / 2 - windows.centre[line]
-            profile[pixel] = np.exp(-0.5 * (distance[pixel] * SIGMAS_PER_HALF_WIDTH / windows.half_width[line]) ** 2)
-            middle = (edges[pixel] + edges[pixel + 1]) / 2 - offset
-            unabsorbed = continuum_at(cell_continuum, middle) * windows.continuum_factor[line]
-            if usable_ivar(flux[spectrum, pixel], ivar[spectrum, pixel]) == 0 or unabsorbed <= 0:
-                masked_profile_kms += width_kms[pixel] * profile[pixel]
-                width_kms[pixel] = depth[pixel] = depth_variance[pixel] = 0
-            else:
-                depth[pixel] = 1 - flux[spectrum, pixel] / unabsorbed
-                depth_variance[pixel] = 1 / (ivar[spectrum, pixel] * unabsorbed**2)
-        own = slice(first, last)
-        sums[line] = _sum_pixels(
-            width_kms[own],
-            distance[own],
-            profile[own],
-            depth[own],
-            depth_variance[own],
-            windows.centre[line],
-            masked_profile_kms,
+def _sum_each(pixels: WindowPixels, centre: np.ndarray, half_width: np.ndarray) -> np.ndarray:
+    sums, profile = np.empty((centre.size, SUM_FIELDS)), np.empty(pixels.depth.size)
+    for line in range(centre.size):
+        sums[line] = _sum_window(
+            pixels, pixels.first[line], pixels.first[line + 1], centre[line], half_width[line], profile
         )
+    return sums
 
 
 @compiled
-def _sum_pixels(
-    width_kms: np.ndarray,
-    distance: np.ndarray,
-    profile: np.ndarray,
-    depth: np.ndarray,
-    depth_variance: np.ndarray,
-    centre: float,
-    masked_profile_kms: float,
+def _sum_window(
+    pixels: WindowPixels, first: int, last: int, centre: float, half_width: float, profile: np.ndarray
 ) -> WindowSums:
-    """The sums of one window. Masked pixels have no width; `masked_profile_kms` is their area under `profile`."""
-    ew_kms = ew_variance = first_moment = second_moment = seen_profile_kms = 0.0
-    for pixel, width in enumerate(width_kms):
-        ew_kms += width * depth[pixel]
-        ew_variance += width**2 * depth_variance[pixel]
-        first_moment += width * depth[pixel] * distance[pixel]
-        second_moment += width * depth[pixel] * distance[pixel] * distance[pixel]
+    """The sums over the pixels from `first` to `last`. It leaves their expected Gaussian in `profile`."""
+    ew_kms = ew_variance = first_moment = second_moment = seen_profile_kms = masked_profile_kms = 0.0
+    for pixel in range(first, last):
+        width, distance = pixels.width_kms[pixel], pixels.position[pixel] - centre
+        profile[pixel] = gaussian(distance * SIGMAS_PER_HALF_WIDTH / half_width)
+        if pixels.weight[pixel] == 0:
+            masked_profile_kms += width * profile[pixel]
+            continue
+        absorbed = width * pixels.depth[pixel]
+        ew_kms += absorbed
+        ew_variance += width * width / pixels.weight[pixel]
+        first_moment += absorbed * distance
+        second_moment += absorbed * distance * distance
         seen_profile_kms += width * profile[pixel]
     if seen_profile_kms == 0:
         return WindowSums(
@@ -128,7 +82,7 @@ def _sum_pixels(
             tau_err_kms=np.inf,
             masked_share=1.0,
         )
-    tau_kms, tau_err_kms = _optical_depth_kms(width_kms, depth, depth_variance, profile, ew_kms / seen_profile_kms)
+    tau_kms, tau_err_kms = _optical_depth_kms(pixels, first, last, profile, ew_kms / seen_profile_kms)
     filled = 1 + masked_profile_kms / seen_profile_kms
     return WindowSums(
         ew_kms=ew_kms * filled,
@@ -143,7 +97,7 @@ def _sum_pixels(
 
 @compiled
 def _optical_depth_kms(
-    width_kms: np.ndarray, depth: np.ndarray, depth_variance: np.ndarray, profile: np.ndarray, central_depth: float
+    pixels: WindowPixels, first: int, last: int, profile: np.ndarray, central_depth: float
 ) -> tuple[float, float]:
     """The integral of -ln(F) over velocity, and its error, where F = 1 - depth.
 
@@ -151,8 +105,28 @@ def _optical_depth_kms(
     the same equivalent width: -ln(F) = 1 - ln(M) - F / M, to first order.
     """
     tau_kms = tau_variance = 0.0
-    for pixel, width in enumerate(width_kms):
-        model = max(1 - central_depth * profile[pixel], MIN_TRANSMISSION)
-        tau_kms += width * (1 - np.log(model) - (1 - depth[pixel]) / model)
-        tau_variance += (width / model) ** 2 * depth_variance[pixel]
+    for pixel in range(first, last):
+        if pixels.weight[pixel] > 0:
+            width, flux, noise = pixels.width_kms[pixel], 1 - pixels.depth[pixel], 1 / np.sqrt(pixels.weight[pixel])
+            model = 1 - central_depth * profile[pixel]
+            model = min(max(model, flux - MAX_MISFIT_SIGMA * noise), flux + MAX_MISFIT_SIGMA * noise)
+            model = max(model, MIN_TRANSMISSION, min(noise, NOISY_TRANSMISSION))
+            tau_kms += width * (1 - np.log(np.float32(model)) - flux / model)
+            tau_variance += (width * noise / model) ** 2
     return tau_kms, np.sqrt(tau_variance)
+
+
+@compiled
+def gaussian(sigmas: float) -> float:
+    return quick_exp(-0.5 * sigmas * sigmas)
+
+
+@compiled
+def quick_exp(x: float) -> float:
+    """exp(x) for x <= 0, to 1e-4. Unlike a call of the library's, it lets a loop be vectorised."""
+    y = x / -16
+    root = 1 / (1 + y * (1 + y * (1 / 2 + y * (1 / 6))))
+    root *= root
+    root *= root
+    root *= root
+    return root * root

@@ -59,11 +59,15 @@ def choose_windows(packed: PackedSpectra, centre: np.ndarray, half_width: np.nda
 @compiled
 def _grow(packed: PackedSpectra, edges: np.ndarray, direction: int) -> np.ndarray:
     """Move `edges`, in place, to the blue (-1) or the red (1) while the pixels beyond them absorb."""
+    weights, weighted_depths = packed.weight, packed.weighted_depth
     for line in range(edges.size):
         for _ in range(MAX_GROWTH_STEPS):
             first = int(edges[line] + 0.5) + min(direction * GROWTH_PIXELS, 0)
-            step = slice(first, first + GROWTH_PIXELS)
-            if packed.weighted_depth[step].sum() <= GROWTH_SIGMA * np.sqrt(packed.weight[step].sum()):
+            weight = weighted_depth = 0.0
+            for step in range(GROWTH_PIXELS):
+                weight += weights[first + step]
+                weighted_depth += weighted_depths[first + step]
+            if weighted_depth <= GROWTH_SIGMA * np.sqrt(weight):
                 break
             edges[line] += direction * GROWTH_PIXELS
     return edges
@@ -108,6 +112,9 @@ def read_flanks(
                 nearby_weight += near * weight
         factor[line] = max(float(1 - total_depth / total_weight), MIN_CONTINUUM_FACTOR)
         floor = TROUGH_ERROR_FLOOR if troughed else ERROR_FLOOR
-        error[line] = FLANK_ERROR_FACTOR * np.hypot(floor, np.sqrt(depth_variance) / total_weight) / factor[line]
-        excess_variance[line] = nearby_weight / (last - first + 2 * reach) / (weights[first:last].mean() + 1e-9)
+        error[line] = FLANK_ERROR_FACTOR * np.sqrt(floor**2 + depth_variance / total_weight**2) / factor[line]
+        own_weight = zero
+        for inside in range(first, last):
+            own_weight += weights[np.uint64(inside)]
+        excess_variance[line] = nearby_weight / (last - first + 2 * reach) / (own_weight / (last - first) + 1e-9)
     return Flanks(factor, error, excess_variance)

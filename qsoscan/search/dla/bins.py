@@ -24,8 +24,8 @@ ALPHA_REACH, MIN_ALPHA_KMS, MAX_ALPHA_KMS = 6.0, 3000.0, 18000.0
 BETA_REACH, MIN_BETA_KMS = 1.2, 1000.0
 # Bins have as many of the grid's pixels as give this S/N, below which the forest's own lines cannot be made out,
 BIN_SNR = 14.0
-# within these bounds. The widest is still under half the core of the weakest DLA.
-MIN_BIN_PIXELS, MAX_BIN_PIXELS = 2, 6
+# within these bounds. The widest is still only a third of the core of the weakest DLA.
+MIN_BIN_PIXELS, MAX_BIN_PIXELS = 2, 8
 # Within a bin no pixel counts for more than this S/N, as in bright spectra the black pixels have far more weight.
 MAX_PIXEL_SNR = 20.0
 # The continuum's relative error in a bin. It is far more within about so many km/s of the quasar's own Ly-alpha,

@@ -3,8 +3,9 @@
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import logit
 
-from qsoscan.networks.dlas import Estimates, decode_cores, decode_dlas, encode_inputs
+from qsoscan.networks.dlas import LOGIT, Estimates, decode_cores, decode_dlas, encode_inputs
 from qsoscan.networks.grid import FOLD, PIXEL_KMS
 from qsoscan.physics.atomic import C_KMS, LYMAN_SERIES
 from qsoscan.search.continuum.fit import Continuum
@@ -63,11 +64,13 @@ def _propose(
 
 def _find_peaks(outputs: np.ndarray, min_probability: float) -> tuple[np.ndarray, Estimates]:
     """The row of `outputs` in which each local maximum lies, and the DLA that it points to."""
-    cores = decode_cores(outputs)
     # Half the limit, because a DLA's probability may be shared between two steps.
-    is_peak = (cores.here > min_probability / 2) & (cores.here > cores.before) & (cores.here >= cores.after)
-    index, step = np.nonzero(is_peak)
-    return index, decode_dlas(outputs, cores, index, step)
+    is_high = outputs[..., LOGIT] > logit(min_probability / 2)
+    rows = np.flatnonzero(is_high.any(axis=1))  # most spectra need no decoding
+    outputs = outputs[rows]
+    cores = decode_cores(outputs)
+    index, step = np.nonzero(is_high[rows] & (cores.here > cores.before) & (cores.here >= cores.after))
+    return rows[index], decode_dlas(outputs, cores, index, step)
 
 
 def _duplicates(spectrum: np.ndarray, peaks: Estimates, kept: np.ndarray, min_separation_kms: float) -> np.ndarray:

@@ -32,8 +32,8 @@ TRANSITIONS = LYMAN_SERIES[:2].copy()
 # The fit and the forest's classes are found in turns, until the column and the continuum move by less than this
 # share of their errors with all else held,
 CONVERGED_SIGMA = 0.7
-# or this many times.
-MAX_ROUNDS = 12
+# or this many times. Noise hides the classes, so each round past the first needs this much more S/N in the best bin.
+MAX_ROUNDS, SNR_PER_ROUND = 12, 6.0
 # Where the first model transmits under this, the flux measures the zero level,
 BLACK_TRANSMISSION = 0.005
 # whose error is about this share of the continuum, and no more than that.
@@ -105,7 +105,7 @@ def _fit_through_forest(
 ) -> Fit:
     """Go on until the continuum, and the parameter with the index `column`, have settled."""
     fit, no_tau = Fit(values, np.inf, np.empty((0, 0)), model), np.zeros(pixels.sample_position.size)
-    for _ in range(MAX_ROUNDS):
+    for _ in range(min(1 + int(np.sqrt(bins.weight.max()) / SNR_PER_ROUND), MAX_ROUNDS)):
         allow_for_forest(pixels, bins, fit.model, tables)
         # Heavy tails, as the continuum of an unfluxed spectrum can be out by a factor of two.
         profiles.priors[OFFSET, SCATTER] = np.hypot(CONTINUUM_SCATTER, fit.values[OFFSET] / 2)

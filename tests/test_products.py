@@ -59,7 +59,9 @@ def test_exports_hold_every_row_and_cuts_apply(archive_catalog, tables, tmp_path
     cuts = "--ion", "CIV", "--min-ew", 0.3, "--without", "associated"
     command("export", archive_catalog, "--format", "csv", "-o", tmp_path / "civ.csv", *cuts)
     rows, exported = tables["absorbers"], Table.read(tmp_path / "civ.csv")
-    rows = rows[(rows["ion"] == b"CIV") & (rows["ew_rest"] >= 0.3) & (rows["flags"] & (Flag.ASSOCIATED | Flag.UPPER_LIMIT) == 0)]
+    rows = rows[
+        (rows["ion"] == b"CIV") & (rows["ew_rest"] >= 0.3) & (rows["flags"] & (Flag.ASSOCIATED | Flag.UPPER_LIMIT) == 0)
+    ]
     assert exported["z"].tolist() == rows["z"].tolist()
     assert exported["targetid"].tolist() == tables["spectra"]["targetid"][rows["spectrum"]].tolist()
     assert "--overwrite" in command("export", archive_catalog, "-o", tmp_path / "civ.csv", status=2)

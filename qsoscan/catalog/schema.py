@@ -43,7 +43,9 @@ FLAG_MEANINGS = {
     ),
     Flag.BLEND: "The line shares its pixels with another, or was cut off from one.",
     Flag.POOR_CONTINUUM: "The spectrum does not look like a quasar at `z_qso`.",
-    Flag.SATURATED: "In `absorbers`, `log_n` is a lower limit. In `forest`, the core is black, and `log_nhi` loose.",
+    Flag.SATURATED: (
+        "In `absorbers` and `components`, `log_n` is a lower limit. In `forest`, the core of Ly-alpha is black."
+    ),
     Flag.MASKED_PIXELS: "Some of the line is masked, and was filled in from the rest.",
     Flag.UNFAMILIAR: "`latent_distance` is over 3: the forest is unlike the network's training mocks (`spectra` only).",
     Flag.UPPER_LIMIT: "`ew_rest` or `ew_obs` is under 2 sigma. Quote it, if positive, plus 2 sigma as an upper limit.",
@@ -210,7 +212,8 @@ TABLES = {
         Column("ew2_rest_err", "f4", ANGSTROM, "1-sigma error of `ew2_rest`, including the continuum's"),
         Column("sigma_v", "f4", KMS, "Velocity dispersion of the absorption (its 5-95% interval over 3.29), with the "
                "instrument's taken out"),
-        Column("log_n", "f4", None, "Column density of the ion, log10 cm^-2; a lower limit if flagged SATURATED"),
+        Column("log_n", "f4", None, "Column density of the ion, log10 cm^-2: the sum of any `components`. "
+               "A lower limit if flagged SATURATED"),
         Column("log_n_err", "f4", None, "1-sigma error of `log_n`, in dex"),
         _FLAGS,
     )),
@@ -305,7 +308,7 @@ DETAILS = {
         Column("codes", f"({SEARCH_GRID.cells // 2},)u1", None, "Four bits for each cell, which correct a running "
                "prediction of ln(continuum)"),
     ), "details/"),
-    "forest_continua": Schema("knot of an echelle forest's continuum", (
+    "forest_continua": Schema("knot of the continuum of a spectrum that had Voigt fits", (
         _SPECTRUM,
         Column("wave", "f8", ANGSTROM, "Observed wavelength of the knot"),
         Column("level", "f4", None, "The continuum at the knot"),

@@ -7,10 +7,8 @@ import numpy as np
 from qsoscan.mocks.forest_files import write_forest_file
 from qsoscan.mocks.forests import ForestMock, ForestPopulation, forest_mocks
 from qsoscan.mocks.output import filling
-from qsoscan.physics.voigt_fit import fit_forest
+from qsoscan.physics.voigt_fit import MODEL_SNR, fit_forest
 from qsoscan.search.forest.pixels import cut_forest
-
-MAX_SNR = 90.0  # per km/s: the accuracy of the fit's own model
 
 
 def label_forest(mock: ForestMock) -> np.ndarray:
@@ -20,7 +18,7 @@ def label_forest(mock: ForestMock) -> np.ndarray:
         return mock.components[:0]
     sweeps = 2 if mock.is_voigt else 3
     return fit_forest(
-        forest.normalised(1.0), mock.components, MAX_SNR, may_add=not mock.is_voigt, sweeps=sweeps
+        forest.normalised(1.0), mock.components, MODEL_SNR, may_add=not mock.is_voigt, sweeps=sweeps
     ).components
 
 

@@ -71,6 +71,7 @@ def match_lines(mocks: Mocks, detections: np.ndarray, rule: str) -> Outcome:
 
 def match_absorbers(mocks: Mocks, absorbers: np.ndarray) -> np.ndarray:
     """Each row of `absorbers` beside the truth: it is real if its transition is there, by the strict rule."""
+    absorbers = absorbers[np.isin(absorbers["transition"], np.array(TRANSITIONS, "S"))]  # the mocks have no others
     transition = np.array([TRANSITIONS.index(name.decode()) for name in absorbers["transition"]], int)
     wave = REST_WAVE[transition] * (1 + absorbers["z"])
     truth, row = np.nonzero(

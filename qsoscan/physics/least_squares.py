@@ -33,6 +33,8 @@ from qsoscan.physics.voigt import core_and_wing
 
 # The fit ends when a step changes chi-squared by less than this, which is far below what decides a component,
 CONVERGED_CHI2 = 0.1
+# for each so many parameters,
+CONVERGED_PARAMETERS = 20
 # or after this many steps.
 MAX_ITERATIONS = 25
 # Marquardt's lambda starts low, for nearly a Gauss-Newton step.
@@ -87,6 +89,7 @@ def fit_profiles(pixels: Pixels, fixed_tau: np.ndarray, profiles: Profiles, star
     """Fit from the parameters `start`. `fixed_tau`, at `pixels.sample_position`, is that of all other absorption."""
     fit, gradient = Fit(start, np.inf, np.empty((0, 0)), np.empty(0)), np.empty(0)
     values, marquardt = start.copy(), FIRST_LAMBDA * LAMBDA_FALL
+    tolerance = CONVERGED_CHI2 * max(start.size / CONVERGED_PARAMETERS, 1.0)
     for iteration in range(MAX_ITERATIONS + 1):
         trial, trial_gradient = _linearise(pixels, fixed_tau, profiles, values)
         gain = fit.chi2 - trial.chi2
@@ -94,10 +97,10 @@ def fit_profiles(pixels: Pixels, fixed_tau: np.ndarray, profiles: Profiles, star
             fit, gradient, marquardt = trial, trial_gradient, marquardt / LAMBDA_FALL
         else:
             marquardt = max(LAMBDA_RISE * marquardt, MIN_LAMBDA_AFTER_FAILURE)
-        if abs(gain) < CONVERGED_CHI2 or marquardt > MAX_LAMBDA:
+        if abs(gain) < tolerance or marquardt > MAX_LAMBDA:
             break
         values, expected_gain = _step(fit, gradient, profiles.priors, marquardt)
-        if expected_gain < CONVERGED_CHI2 / 2:
+        if expected_gain < tolerance / 2:
             break
     return fit
 

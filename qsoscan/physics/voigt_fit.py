@@ -26,6 +26,8 @@ from qsoscan.physics.components import (
 )
 from qsoscan.physics.least_squares import LOWER, UPPER, Fit, Prior, Profiles, covariance_of, fit_profiles
 
+# Per km/s: the accuracy of the fit's own model.
+MODEL_SNR = 90.0
 MIN_LOG_NHI = 11.0
 # Weak priors matter where the data say little. The bounds are beyond any line of a forest.
 HYDROGEN_PRIORS = np.array([
@@ -97,50 +99,37 @@ class ForestFit(NamedTuple):
 
 
 def fit_forest(
-    pixels: Pixels,
-    components: np.ndarray,
-    max_snr: float,
-    log_odds: np.ndarray | float = 0.0,
-    may_add: bool = True,
-    sweeps: int = 2,
+    pixels: Pixels, components: np.ndarray, max_snr: float, may_add: bool = True, sweeps: int = 2
 ) -> ForestFit:
-    """Fit the pixels, starting from some `components`, which may be none.
-
-    No km/s of spectrum counts for more than `max_snr`, which stands for all that the model leaves out.
-    `log_odds`, for each pixel, is any other evidence that a component is centred there.
-    The window passes along the forest `sweeps` times, and in between the residuals set the continuum, the zero level
-    and the noise.
-    """
-    max_weight = max_snr**2 * np.median(np.diff(pixels.position))
-    penalty = COMPONENT_CHI2 - 2 * np.broadcast_to(log_odds, pixels.position.shape)
+    """Fit a forest that has no other absorption, starting from some `components`, which may be none."""
+    no_tau = np.zeros(pixels.sample_position.size)
     for sweep in range(sweeps):
         if sweep:
-            pixels = _recalibrate(pixels, components)
-        limited = pixels._replace(weight=np.minimum(pixels.weight, max_weight))
-        # Each sweep is half a core out of step with the last, so that no blend is always on an edge.
-        start = pixels.position[0] - CORE_KMS * (0.5 * sweep % 1 + 0.1)
-        core_starts = np.arange(start, pixels.position[-1] + FREE_MARGIN_KMS, CORE_KMS)
-        no_tau = np.zeros(pixels.sample_position.size)
-        components, errors = sweep_forest(limited, no_tau, components, penalty, core_starts, may_add)
-    order = np.argsort(components[:, POSITION])
-    return ForestFit(components[order], errors[order])
+            pixels = recalibrate(pixels, optical_depth(pixels.sample_position, components), max_snr)[0]
+        components, errors = sweep_forest(limit_snr(pixels, max_snr), no_tau, components, sweep, may_add=may_add)
+    return ForestFit(components, errors)
 
 
-def _recalibrate(pixels: Pixels, components: np.ndarray) -> Pixels:
-    """The pixels, with the zero level, continuum and noise that their residuals from these components show."""
-    model = observed_transmission(pixels, optical_depth(pixels.sample_position, components))
+def limit_snr(pixels: Pixels, max_snr: float) -> Pixels:
+    """No km/s of spectrum counts for more than `max_snr`, which stands for all that the model leaves out."""
+    return pixels._replace(weight=np.minimum(pixels.weight, max_snr**2 * pixel_widths(pixels.position)))
+
+
+def recalibrate(pixels: Pixels, tau: np.ndarray, max_snr: float) -> tuple[Pixels, np.ndarray]:
+    """The pixels with the zero level, continuum and noise that their residuals show, and that continuum."""
+    model = observed_transmission(pixels, tau)
     flux, weight, step_kms = pixels.flux, pixels.weight, np.median(np.diff(pixels.position))
     black = (model < BLACK_TRANSMISSION) & (weight > 0)
     if black.sum() >= MIN_BLACK_PIXELS:
         zero = np.clip(np.median((flux - model)[black]), -MAX_ZERO_LEVEL, MAX_ZERO_LEVEL)
         flux = (flux - zero) / (1 - zero)
-    continuum = _residual_continuum(flux, weight, model, CONTINUUM_SMOOTHING_KMS / step_kms)
+    continuum = residual_continuum(flux, limit_snr(pixels, max_snr).weight, model, CONTINUUM_SMOOTHING_KMS / step_kms)
     flux, weight = flux / continuum, weight * continuum**2
     noise_scale = _noise_scale(flux - model, weight, max(round(NOISE_BIN_KMS / step_kms), 1))
-    return pixels._replace(flux=flux, weight=weight / noise_scale**2)
+    return pixels._replace(flux=flux, weight=weight / noise_scale**2), continuum
 
 
-def _residual_continuum(flux: np.ndarray, weight: np.ndarray, model: np.ndarray, sigma_pixels: float) -> np.ndarray:
+def residual_continuum(flux: np.ndarray, weight: np.ndarray, model: np.ndarray, sigma_pixels: float) -> np.ndarray:
     """The least-squares factor from the model to the flux, under a Gaussian of unit peak around each pixel."""
     weighted_residual, total_weight = (
         gaussian_filter1d(weight * model * part, sigma_pixels) * 2.5 * sigma_pixels  # 2.5 for sqrt(2 pi)
@@ -162,17 +151,23 @@ def sweep_forest(
     pixels: Pixels,
     fixed_tau: np.ndarray,
     components: np.ndarray,
-    penalty: np.ndarray,
-    core_starts: np.ndarray,
+    sweep: int,
+    log_odds: np.ndarray | float = 0.0,
     may_add: bool = True,
-) -> tuple[np.ndarray, np.ndarray]:
-    """Put the window's core at each of these places in turn. Return the components, in no order, and their errors.
+) -> ForestFit:
+    """Pass the window along the forest once. `fixed_tau` is that of all other absorption, at the pixels' samples.
 
-    `penalty` is the chi-squared that a component centred on each pixel must earn.
+    Each `sweep` is half a core out of step with the last, so that no blend is always on an edge.
+    `log_odds`, for each pixel, is any other evidence that a component is centred there.
     """
+    penalty = COMPONENT_CHI2 - 2 * np.broadcast_to(log_odds, pixels.position.shape)
+    start = pixels.position[0] - CORE_KMS * (0.5 * sweep % 1 + 0.1)
+    core_starts = np.arange(start, pixels.position[-1] + FREE_MARGIN_KMS, CORE_KMS)
     tau = fixed_tau + optical_depth(pixels.sample_position, components)
     hydrogen = Profiles(LYMAN_ALPHA_ONLY, np.empty((0, 3), int), np.empty((0, 4), int), HYDROGEN_PRIORS)
-    return _sweep(pixels, tau, np.ascontiguousarray(components), penalty, core_starts, may_add, hydrogen)
+    components, errors = _sweep(pixels, tau, np.ascontiguousarray(components), penalty, core_starts, may_add, hydrogen)
+    order = np.argsort(components[:, POSITION])
+    return ForestFit(components[order], errors[order])
 
 
 @compiled

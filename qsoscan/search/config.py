@@ -77,6 +77,8 @@ class ForestConfig:
     # Per km/s. Real lines are not quite Voigt profiles, and past these S/N they are split in ways that do not repeat.
     max_network_snr: float = 14.0
     max_fit_snr: float = 20.0
+    # But the fit of a far cleaner spectrum uses this share of its S/N, or it would leave residuals above the noise.
+    fitted_snr_share: float = 0.45
     # A narrower line is a metal's. One between the two limits is too, unless the network takes it for hydrogen.
     min_b_kms: float = 8.0
     doubtful_b_kms: float = 13.0
@@ -88,12 +90,19 @@ class ForestConfig:
 
 
 @dataclass(frozen=True)
+class ComponentConfig:
+    # An ion that lies wholly in the forest must fit better than the forest's own lines do, by this in chi-squared.
+    min_forest_ion_gain: float = 20.0
+
+
+@dataclass(frozen=True)
 class SearchConfig:
     cleaning: CleaningConfig = CleaningConfig()
     dlas: DlaConfig = DlaConfig()
     bals: BalConfig = BalConfig()
     metals: MetalConfig = MetalConfig()
     forest: ForestConfig = ForestConfig()
+    components: ComponentConfig = ComponentConfig()
 
 
 DEFAULT_CONFIG = SearchConfig()

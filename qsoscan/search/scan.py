@@ -11,13 +11,13 @@ from qsoscan.search.coverage import join_coverage, metal_coverage
 from qsoscan.search.dla.context import finish_dlas
 from qsoscan.search.dla.find import find_dlas
 from qsoscan.search.dla.wings import apply_wings
-from qsoscan.search.forest.search import no_forests, search_forests
 from qsoscan.search.inference import Networks
 from qsoscan.search.metals.detect.candidates import find_candidates
 from qsoscan.search.metals.detect.packed import pack_spectra
 from qsoscan.search.metals.identify import identify_lines
 from qsoscan.search.metals.measure import measure_lines
 from qsoscan.search.prepare import Prepared
+from qsoscan.search.sharp.chunk import fit_sharp_spectra, has_sharp_spectra
 from qsoscan.search.spectrum_rows import spectrum_rows
 from qsoscan.search.stopwatch import Stopwatch
 
@@ -37,7 +37,7 @@ def scan(
     decoys: doublets of wrong separations compete with the real ones, and `absorbers` holds only those.
     refine: the components of echelle forests are Voigt-fitted, and not left as the network gave them.
     timed: is told the seconds that each stage takes.
-    forests: echelle forests are searched at all.
+    forests: the forests of sharp spectra are fitted at all.
     """
     gridded, config, timed = prepared.gridded, prepared.config, timed or Stopwatch()
 
@@ -48,9 +48,6 @@ def scan(
     with timed("damped systems"):
         damped = find_dlas(networks, prepared, continuum)
         winged = apply_wings(prepared, continuum, damped.rows)
-
-    with timed("forest"):
-        forest = search_forests(networks, prepared, damped.rows, refine) if forests else no_forests(len(gridded))
 
     # Redward of the forest, the spectra are divided by their continua and laid end to end for the U-Net.
     with timed("normalise"):
@@ -69,12 +66,19 @@ def scan(
 
     with timed("measure"):
         lines, absorbers = measure_lines(gridded, winged.flux, continuum.poor, packed, outputs, identified)
-        coverage = join_coverage(metals.rows, damped.coverage.rows, forest.coverage)
-        spectra = spectrum_rows(prepared, coverage, continuum.poor, bals, forest.latent_distance)
+        coverage = join_coverage(metals.rows, damped.coverage.rows)
+        spectra = spectrum_rows(prepared, coverage, continuum.poor, bals, np.full(len(gridded), np.nan))
         dlas = finish_dlas(damped, absorbers, bals.rows, spectra, config.dlas)
-        continua = pack_continua(winged.remove_wings(), np.flatnonzero(spectra["status"] == b"ok"))
+        tables = empty_tables() | {"lines": lines, "absorbers": absorbers, "dlas": dlas, "bals": bals.rows}
+        unabsorbed = winged.remove_wings()
 
-    return empty_tables() | {
-        "spectra": spectra, "lines": lines, "absorbers": absorbers, "dlas": dlas, "bals": bals.rows,
-        "forest": forest.components, "coverage": coverage, "continua": continua, "forest_continua": forest.continua,
-    }  # fmt: skip
+    # The forest comes last, because the DLAs and the metals must be taken out of it.
+    if has_sharp_spectra(gridded) and not decoys:
+        with timed("Voigt fits"):
+            fitted, latent_distance = fit_sharp_spectra(networks, prepared, unabsorbed, tables, forests, refine)
+            tables, coverage = tables | fitted, join_coverage(coverage, fitted["coverage"])
+            spectra = spectrum_rows(prepared, coverage, continuum.poor, bals, latent_distance)
+
+    with timed("measure"):
+        continua = pack_continua(unabsorbed, np.flatnonzero(spectra["status"] == b"ok"))
+    return tables | {"spectra": spectra, "coverage": coverage, "continua": continua}

@@ -10,7 +10,7 @@ from qsoscan.catalog.schema import Tables
 from qsoscan.errors import SetupError
 from qsoscan.physics.atomic import C_KMS, LYMAN_ALPHA
 from qsoscan.physics.components import as_components, make_pixels, observed_transmission, optical_depth, position_of
-from qsoscan.physics.ions import REST_WAVE, TRANSITIONS
+from qsoscan.physics.species import REST_WAVE_OF
 from qsoscan.physics.troughs import CIV_CENTRE
 from qsoscan.physics.voigt import damped_transmission
 from qsoscan.plotting import ACCENT, DATA, FAINT, MODEL, NAMED, panels
@@ -105,7 +105,7 @@ def draw_system(
     title = f"{observed.title}\nsystem {system}: z = {z:.4f}, probability {ions['probability'].max():.2f}"
     figure, axes = panels(columns=columns, rows=-(-len(names) // columns), size=size, title=title, sharex=True)
     for axis, name in zip(axes, names, strict=False):
-        velocity = C_KMS * np.log(observed.wave / (REST_WAVE[TRANSITIONS.index(name)] * (1 + z)))
+        velocity = C_KMS * np.log(observed.wave / (REST_WAVE_OF[name] * (1 + z)))
         near = np.abs(velocity) < 1.1 * STACK_KMS
         flux, error = (values[near] / observed.continuum[near] for values in (observed.flux, observed.error))
         _draw_pixels(axis, velocity[near], flux, error)

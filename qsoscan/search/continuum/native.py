@@ -2,17 +2,16 @@
 
 import numpy as np
 
-from qsoscan.catalog.schema import DETAILS
 from qsoscan.search.continuum.fit import choose_continuum
 from qsoscan.search.continuum.interpolation import continuum_on_pixels
 from qsoscan.search.coverage import metal_coverage
 from qsoscan.search.dla.find import find_dlas
 from qsoscan.search.dla.wings import apply_wings
-from qsoscan.search.forest.rows import continuum_rows
-from qsoscan.search.forest.search import forests_with_continua
 from qsoscan.search.inference import Networks
 from qsoscan.search.metals.detect.packed import pack_spectra
 from qsoscan.search.prepare import Prepared
+from qsoscan.search.scan import scan
+from qsoscan.search.sharp.chunk import has_sharp_spectra
 from qsoscan.search.spectrum_rows import search_status
 
 
@@ -20,7 +19,7 @@ def native_continuum(networks: Networks, prepared: Prepared) -> np.ndarray:
     """Fit the (spectra, native pixels) continuum of one prepared batch, in its unit of flux.
 
     It is what a catalog of the batch would store, without the loss of packing: the quasar's own continuum, with DLAs
-    allowed for, and across an echelle forest that of the forest search. It is NaN for a spectrum that no search covers.
+    allowed for, or for a sharp spectrum that of its Voigt fits. It is NaN for a spectrum that no search covers.
     """
     gridded, (batch,) = prepared.gridded, prepared.gridded.batches
     continuum = choose_continuum(networks, prepared)
@@ -29,10 +28,10 @@ def native_continuum(networks: Networks, prepared: Prepared) -> np.ndarray:
     searched = dla_coverage.searched | metal_coverage(gridded, pack_spectra(gridded, winged.flux)).searched
     on_pixels = continuum_on_pixels(winged.remove_wings(), batch.wave, batch.z_qso)
 
-    forests = [continuum_rows(*forest) for forest in forests_with_continua(networks, prepared, dlas)]
-    knots = np.concatenate([DETAILS["forest_continua"].rows(0), *forests])
-    overlay_forest_continua(on_pixels, batch.wave, knots)
-    searched[knots["spectrum"]] = True
+    if has_sharp_spectra(gridded):
+        knots = scan(networks, prepared, continuum)["forest_continua"]
+        overlay_forest_continua(on_pixels, batch.wave, knots)
+        searched[knots["spectrum"]] = True
     on_pixels[search_status(prepared, searched) != b"ok"] = np.nan
     return on_pixels
 

@@ -1,13 +1,23 @@
 """The components of one forest and their errors: from the network alone, or from a Voigt fit that it starts."""
 
 from dataclasses import dataclass
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.special import logit
 
 from qsoscan.networks.forest import ForestOutputs
-from qsoscan.physics.components import LN_B, LOG_NHI, POSITION
-from qsoscan.physics.voigt_fit import LOWER_BOUNDS, UPPER_BOUNDS, ForestFit, fit_forest
+from qsoscan.physics.components import LN_B, LOG_NHI, POSITION, Pixels, optical_depth
+from qsoscan.physics.voigt_fit import (
+    LOWER_BOUNDS,
+    MODEL_SNR,
+    UPPER_BOUNDS,
+    ForestFit,
+    limit_snr,
+    recalibrate,
+    sweep_forest,
+)
+from qsoscan.search.components.region import NO_COMPONENTS, add_components
 from qsoscan.search.config import ForestConfig
 from qsoscan.search.forest.detections import detect_by_votes
 from qsoscan.search.forest.pixels import Forest
@@ -26,6 +36,26 @@ class ForestLines:
     probability: np.ndarray  # (lines,), the network's
 
 
+class FittedForest(NamedTuple):
+    """A Voigt fit in progress."""
+
+    forest: Forest
+    outputs: ForestOutputs
+    pixels: Pixels  # normalised
+    continuum: np.ndarray  # by which they were
+    fit: ForestFit
+    max_snr: float  # per km/s, as in `limit_snr`
+    sweeps: int = 0  # made so far
+
+    @property
+    def reach(self) -> tuple[float, float]:
+        """The range of position in which lines are its own."""
+        return self.forest.position[0] - self.forest.step_kms / 2, self.forest.position[-1] + self.forest.step_kms / 2
+
+    def starting_from(self, components: np.ndarray) -> Self:
+        return self._replace(fit=ForestFit(components, np.full(components.shape, np.nan)))
+
+
 def network_components(networks: Networks, forest: Forest, outputs: ForestOutputs, config: ForestConfig) -> ForestLines:
     """The network's own detections, with its own parameters and errors."""
     pixel = detect_by_votes(outputs, config.min_probability)
@@ -36,15 +66,48 @@ def network_components(networks: Networks, forest: Forest, outputs: ForestOutput
 def refined_components(
     networks: Networks, forest: Forest, continuum: np.ndarray | float, outputs: ForestOutputs, config: ForestConfig
 ) -> ForestLines:
-    """Fit Voigt profiles to the forest, starting from even the network's doubtful detections."""
+    """The Voigt fit of a forest on its own, with no metals or higher Lyman lines."""
+    fitted = sweep_again(begin_fit(forest, continuum, outputs, config, NO_COMPONENTS), NO_COMPONENTS)
+    return listed_lines(networks, fitted, config)[0]
+
+
+def begin_fit(
+    forest: Forest, continuum: np.ndarray | float, outputs: ForestOutputs, config: ForestConfig, metals: np.ndarray
+) -> FittedForest:
+    """One sweep, from even the network's doubtful detections, and around these components of metals."""
     start = outputs.components_at(detect_by_votes(outputs, config.min_starting_probability))
-    log_odds = logit(outputs.probability(forest.position).clip(*TRUSTED_PROBABILITIES))
-    fit = fit_forest(forest.normalised(continuum), start.clip(LOWER_BOUNDS, UPPER_BOUNDS), config.max_fit_snr, log_odds)
+    fit = ForestFit(start.clip(LOWER_BOUNDS, UPPER_BOUNDS), start)
+    pixels = forest.normalised(continuum)
+    snr = np.sqrt(np.median(pixels.weight[pixels.weight > 0]) / forest.step_kms)
+    max_snr = np.clip(config.fitted_snr_share * snr, config.max_fit_snr, MODEL_SNR)
+    unswept = FittedForest(forest, outputs, pixels, continuum * np.ones(forest.flux.size), fit, max_snr)
+    return recalibrated(sweep_again(unswept, metals), metals)
+
+
+def sweep_again(fitted: FittedForest, metals: np.ndarray) -> FittedForest:
+    pixels, samples = limit_snr(fitted.pixels, fitted.max_snr), fitted.pixels.sample_position
+    log_odds = logit(fitted.outputs.probability(pixels.position).clip(*TRUSTED_PROBABILITIES))
+    metal_tau = add_components(np.zeros(samples.size), samples, metals)
+    fit = sweep_forest(pixels, metal_tau, fitted.fit.components, fitted.sweeps, log_odds)
+    return fitted._replace(fit=fit, sweeps=fitted.sweeps + 1)
+
+
+def recalibrated(fitted: FittedForest, metals: np.ndarray) -> FittedForest:
+    """With the continuum, zero level and noise that the residuals show."""
+    samples = fitted.pixels.sample_position
+    tau = add_components(optical_depth(samples, fitted.fit.components), samples, metals)
+    pixels, correction = recalibrate(fitted.pixels, tau, fitted.max_snr)
+    return fitted._replace(pixels=pixels, continuum=fitted.continuum * correction)
+
+
+def listed_lines(networks: Networks, fitted: FittedForest, config: ForestConfig) -> tuple[ForestLines, np.ndarray]:
+    """The lines to list as hydrogen, and the fit's other components."""
+    forest, outputs, fit = fitted.forest, fitted.outputs, fitted.fit
     position = fit.components[:, POSITION]
     probability = outputs.probability(position)
     kept = _is_hydrogen_line(fit, probability, config) & (np.interp(position, forest.position, forest.weight, 0, 0) > 0)
     errors = _total_errors(networks, forest, outputs, outputs.pixel_at(position), fit.errors)
-    return ForestLines(fit.components[kept], errors[kept], probability[kept])
+    return ForestLines(fit.components[kept], errors[kept], probability[kept]), fit.components[~kept]
 
 
 def _is_hydrogen_line(fit: ForestFit, probability: np.ndarray, config: ForestConfig) -> np.ndarray:

@@ -13,7 +13,15 @@ from qsoscan.search.inference import Networks
 # The log of the continuum is linear between knots this far apart, which is far finer than any emission line.
 KNOT_KMS = 100.0
 # The rms change of its slope from knot to knot, by rest wavelength: most on the Ly-beta and Ly-alpha emission lines.
-BENDING = ((1026.0, 2.5e-3), (1040.0, 2.0e-3), (1052.0, 5e-4), (1165.0, 5e-4), (1195.0, 2.0e-3), (1215.0, 1e-2))
+BENDING = (
+    (1005.0, 1.2e-3),
+    (1026.0, 2.5e-3),
+    (1040.0, 2.0e-3),
+    (1052.0, 5e-4),
+    (1165.0, 5e-4),
+    (1195.0, 2.0e-3),
+    (1215.0, 1e-2),
+)
 # The weight of a knot with no data, which keeps the smoother solvable.
 MIN_KNOT_WEIGHT = 1e-6
 

@@ -5,7 +5,7 @@ from scipy.ndimage import gaussian_filter1d, label, minimum_position
 
 from qsoscan.networks.forest import PIXEL_KMS, ForestOutputs, encode_inputs, grid_positions, latent_of
 from qsoscan.search.config import ForestConfig
-from qsoscan.search.forest.pixels import Forest
+from qsoscan.search.forest.pixels import MAX_LSF_SIGMA_KMS, Forest
 from qsoscan.search.inference import Networks
 
 # The Gaussian sigma that gathers one line's votes into one peak. A wider one would merge the peaks of a blend.
@@ -18,8 +18,9 @@ def run_network(
     networks: Networks, forest: Forest, continuum: np.ndarray | float, config: ForestConfig
 ) -> ForestOutputs:
     """What the network says of a forest, once that is divided by a `continuum` on its own pixels."""
+    lsf_sigma_kms = min(forest.lsf_sigma_kms, MAX_LSF_SIGMA_KMS)
     inputs = encode_inputs(
-        forest.position, forest.flux, forest.weight, continuum, forest.lsf_sigma_kms, config.max_network_snr
+        forest.position, forest.flux, forest.weight, continuum, lsf_sigma_kms, config.max_network_snr
     )
     return ForestOutputs(grid_positions(forest.position), networks.infer("forest", inputs))
 

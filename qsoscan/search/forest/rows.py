@@ -1,13 +1,12 @@
-"""One forest's rows of `forest`, `coverage` and `forest_continua`."""
+"""One forest's rows of `forest` and `coverage`."""
 
 import numpy as np
 
-from qsoscan.catalog.schema import DETAILS, TABLES, Flag
+from qsoscan.catalog.schema import TABLES, Flag
 from qsoscan.physics.atomic import C_KMS
 from qsoscan.physics.components import LN_B, LOG_NHI, POSITION, redshift_of, wave_of
 from qsoscan.search.flags import is_associated, raise_flag
 from qsoscan.search.forest.components import ForestLines
-from qsoscan.search.forest.continuum import knot_positions
 from qsoscan.search.forest.pixels import Forest
 
 # A gap this wide can hide a whole line, and so ends an interval of coverage.
@@ -45,9 +44,3 @@ def coverage_rows(spectrum: int, forest: Forest) -> np.ndarray:
     gaps = np.flatnonzero(np.diff(position) > MIN_GAP_KMS)
     low, high = wave_of(position[[np.append(0, gaps + 1), np.append(gaps, -1)]])
     return TABLES["coverage"].rows(low.size, spectrum=spectrum, search=b"forest", wave_min=low, wave_max=high)
-
-
-def continuum_rows(spectrum: int, forest: Forest, continuum: np.ndarray | float) -> np.ndarray:
-    knots = knot_positions(forest)
-    at_knots = np.interp(knots, forest.position, np.broadcast_to(continuum, forest.position.shape))
-    return DETAILS["forest_continua"].rows(knots.size, spectrum=spectrum, wave=wave_of(knots), level=at_knots)

@@ -47,7 +47,7 @@ def test_the_filter_ignores_a_narrow_line_and_a_trough_that_the_network_marked()
 
 def native_and_stored(networks, batch):
     prepared = prepare([batch])
-    tables = scan(networks, prepared, refine=False)
+    tables = scan(networks, prepared)
     stored = stored_continua(batch, tables["continua"], tables["forest_continua"], SEARCH_GRID)
     return native_continuum(networks, prepared), stored, tables
 

@@ -8,8 +8,9 @@ from qsoscan.networks.grid import CELLS, FOLD, PIXEL_KMS
 from qsoscan.networks.lines import LINE_OUTPUTS
 from qsoscan.physics.atomic import C_KMS
 from qsoscan.physics.ions import REST_WAVE, TRANSITIONS
-from qsoscan.search.metals.detect.candidates import SIGMAS_PER_HALF_WIDTH
+from qsoscan.search.metals.detect.matched_filter import SIGMAS_PER_HALF_WIDTH
 from qsoscan.search.metals.detect.packed import pack_spectra
+from qsoscan.search.metals.detect.zoomed import zoom_sharp_spectra
 from qsoscan.search.preprocess.resample import to_grid
 from qsoscan.spectra import LSF_KNOTS, Spectra
 
@@ -72,6 +73,7 @@ class Sightline:
         )
         self.continuum = np.ones((1, CELLS), "f4")
         self.packed = pack_spectra(self.gridded, self.continuum)
+        self.zoomed = zoom_sharp_spectra(self.gridded, self.continuum, self.packed)
         # A U-Net that has seen nothing. Its outputs are read-only, as in a search, which spares a compilation.
         self.unet_outputs = np.full((len(self.packed.unet_inputs), FOLD * len(LINE_OUTPUTS)), -10, "f4")
         self.unet_outputs.flags.writeable = False

@@ -14,9 +14,9 @@ from qsoscan.physics.atomic import C_KMS
 from qsoscan.physics.ions import REST_WAVE, SCREENED, TRANSITIONS
 from qsoscan.search.config import DEFAULT_CONFIG
 from qsoscan.search.metals.detect.candidates import Candidates, find_candidates
+from qsoscan.search.metals.detect.matched_filter import matched_filter
 from qsoscan.search.metals.identify.assignments import assign_lines
 from qsoscan.search.metals.identify.line_lists import DECOY, OFFSET_PIXELS, REAL
-from qsoscan.search.metals.identify.matched_filter import matched_filter
 from qsoscan.search.metals.identify.systems import CandidateSystems, merge_trials
 from qsoscan.search.metals.identify.trials import make_trials
 
@@ -28,13 +28,15 @@ INTRINSIC_VARIANCE = (60**2 - LSF_KMS**2) / PIXEL_KMS**2  # of a Line
 def as_candidates(sightline, lines, core_logit=5.0):
     lines = sorted(lines, key=lambda line: line.wave)
     centre, half_width = sightline.position([line.wave for line in lines]), [line.half_width for line in lines]
-    logits = np.full(len(lines), core_logit), np.full(len(lines), -10, "f4")
+    logits = *np.full((2, len(lines)), core_logit), np.full(len(lines), -10, "f4")
     return Candidates(np.zeros(len(lines), int), centre, np.array(half_width), *logits)
 
 
 def trial_redshifts(lines, transition, core_logit=5.0, line_list=REAL, config=CONFIG):
     sightline, anchor = Sightline(lines), TRANSITIONS.index(transition)
-    trials = make_trials(sightline.packed, as_candidates(sightline, lines, core_logit), config, line_list == DECOY)
+    trials = make_trials(
+        sightline.packed, sightline.zoomed, as_candidates(sightline, lines, core_logit), config, line_list == DECOY
+    )
     chosen = (trials.anchor == anchor) & (trials.line_list == line_list)
     return sightline.redshift(trials.redshift_pixel[chosen] + OFFSET_PIXELS[line_list, anchor], anchor).tolist()
 
@@ -42,7 +44,7 @@ def trial_redshifts(lines, transition, core_logit=5.0, line_list=REAL, config=CO
 def merged(lines, favoured):
     """The systems, if the screen passes only the trials that take the `favoured` lines for what they are."""
     sightline = Sightline(lines)
-    trials = make_trials(sightline.packed, as_candidates(sightline, lines), CONFIG)
+    trials = make_trials(sightline.packed, sightline.zoomed, as_candidates(sightline, lines), CONFIG)
     centre = trials.redshift_pixel + OFFSET_PIXELS[REAL, trials.anchor]
     outputs = np.full((centre.size, screen.SCREEN_OUTPUTS), -10, "f4")
     scores = screen.split_outputs(outputs)
@@ -50,7 +52,7 @@ def merged(lines, favoured):
         trial = (trials.anchor == line.index) & (np.abs(centre - sightline.position(line.wave)) < 0.1)
         scores.system_logit[trial] = logit(probability)
     scores.line_logit[:, np.isin(SCREENED, [CIV, CIV + 1])] = 10
-    return sightline, merge_trials(sightline.packed, sightline.unet_outputs, trials, scores, CONFIG)
+    return sightline, merge_trials(sightline.packed, sightline.zoomed, sightline.unet_outputs, trials, scores, CONFIG)
 
 
 def assigned(*judged, lone=(), lone_logit=5.0):
@@ -65,7 +67,7 @@ def assigned(*judged, lone=(), lone_logit=5.0):
         scores.line_logit[system, seen], scores.encoded_snr[system, seen] = 10, np.arcsinh(snr)
     zeros, variance = np.zeros(len(judged), int), np.full(shape, INTRINSIC_VARIANCE)
     _, sensitivity = matched_filter(sightline.packed, zeros, centre, variance)
-    systems = CandidateSystems(zeros, zeros, zeros, centre, variance, sensitivity, judge_inputs=None)
+    systems = CandidateSystems(zeros, zeros + CIV, zeros, centre, variance, sensitivity, judge_inputs=None)
     candidates = as_candidates(sightline, [*lines, *lone], lone_logit)
     return assign_lines(sightline.packed, sightline.unet_outputs, candidates, systems, scores, CONFIG)
 
@@ -85,7 +87,7 @@ def test_peaks_of_the_unet_become_candidates_with_the_shape_that_training_encode
         raw.core_logit[place] = core_logit
         raw.centre_offset[place], raw.log_half_width[place] = encode_line_shape(int(pixel), centre, 3.0)
     outputs.flags.writeable = False
-    found = find_candidates(sightline.packed, outputs, CONFIG)
+    found = find_candidates(sightline.packed, sightline.zoomed, outputs, CONFIG)
     assert found.core_logit.tolist() == [3]
     assert (found.centre[0], found.half_width[0]) == pytest.approx((line, 3.0), abs=1e-4)
 
@@ -150,7 +152,9 @@ def test_the_judge_is_told_of_a_rival_for_a_line():
     # Three lines at C IV's separation: the middle one may belong to either doublet.
     blue, red = civ(2.4), civ(3.4 * REST_WAVE[CIV + 1] / REST_WAVE[CIV] - 1)
     _, systems = merged(blue + red[1:], {blue[0]: 0.9, red[0]: 0.3})
-    per_line = systems.judge_inputs[:, judge.FIRST_TRANSITION_COLUMN :].reshape(2, len(TRANSITIONS), -1)
+    per_line = systems.judge_inputs[:, judge.FIRST_TRANSITION_COLUMN : judge.FIRST_SURROUNDING_COLUMN].reshape(
+        2, len(TRANSITIONS), -1
+    )
     (blue_1548, blue_1550), (red_1548, red_1550) = per_line[:, [CIV, CIV + 1], judge.RIVAL_CLAIM]
     assert blue_1548 == red_1550 == 0
     assert red_1548 / blue_1550 == pytest.approx(0.9 / 0.3, rel=1e-3)

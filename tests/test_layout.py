@@ -20,7 +20,7 @@ LAYERS = [
     {"physics"},
     {"plotting"},
     {"jit", "outputs"},
-    {"errors", "files", "medians", "records"},
+    {"errors", "files", "medians", "records", "whittaker"},
     {"__init__"},
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}

@@ -14,6 +14,8 @@ from conftest import REPOSITORY, command, edit
 from qsoscan import api
 from qsoscan.catalog.schema import TABLES
 from qsoscan.catalog.stored import StoredCatalog
+from qsoscan.networks.checks import digest
+from qsoscan.networks.registry import NETWORKS
 from qsoscan.networks.store import load_network
 from qsoscan.run.identity import stored_config
 from qsoscan.search.config import DEFAULT_CONFIG
@@ -103,4 +105,14 @@ def test_models_open_whole(version, tmp_path):
         np.savez(weights := tmp_path / f"{name}-lean.npz", *(np.ones(shape, "f4") for shape in stored["shapes"]))
         card = stored["card"] | {"sha256": hashlib.sha256(weights.read_bytes()).hexdigest()}
         weights.with_suffix(".json").write_text(json.dumps(card))
-        assert [list(one.shape) for one in load_network(tmp_path, name).build().get_weights()] == stored["shapes"]
+        weights = load_network(tmp_path, name).build().get_weights()
+        assert [one.sum() for one in weights] == [np.prod(shape) for shape in stored["shapes"]]  # added ones are zero
+
+
+@pytest.mark.parametrize("name", NETWORKS)
+def test_models_of_format_3_compute_what_their_cards_record(name, tmp_path):
+    shutil.unpack_archive(DATA / "format-3-models.zip", tmp_path)
+    network = load_network(tmp_path, name)
+    outputs = np.asarray(network.build()(network.contract.reference_inputs()))
+    recorded = json.loads((tmp_path / f"{name}-lean.json").read_text())["reference"]["outputs"]["digest"]
+    assert digest(outputs) == pytest.approx(np.array(recorded), rel=0.01, abs=0.01)

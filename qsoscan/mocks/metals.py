@@ -14,7 +14,7 @@ STEP_KMS = 4.0
 MIN_EW_REST = 0.03
 # The weak systems that only sharp spectra show. For each leading transition: their number per unit redshift, and
 # the range of their rest widths, over which the number above W falls as W to the power of WEAK_SLOPE.
-WEAK_SYSTEMS = {"CIV_1548": (13.0, 0.002, 0.3), "MgII_2796": (1.0, 0.005, 0.3)}
+WEAK_SYSTEMS = {"CIV_1548": (13.0, 0.002, 0.3), "MgII_2796": (2.2, 0.005, 0.3)}
 WEAK_SLOPE = -0.45
 
 LINE = np.dtype(
@@ -128,7 +128,7 @@ def draw_weak_systems(rng: np.random.Generator, z_qso: np.ndarray, first_system:
         systems["row"], systems["z"] = row, z
         ew_rest = rng.uniform(strongest**WEAK_SLOPE, weakest**WEAK_SLOPE, z.size) ** (1 / WEAK_SLOPE)
         weak = _draw_phases(rng, systems, np.arange(z.size), ew_rest, leader, _abundances(ion_of(leader).phase))
-        weak.b_kms[:] *= rng.lognormal(-0.15, 0.3, (z.size, 1))
+        weak.b_kms[:] *= rng.lognormal(-0.05, 0.4, (z.size, 1))
         weak.system[:] += first_system
         first_system += z.size
         phases.append(weak)

@@ -14,6 +14,7 @@ from qsoscan.physics.ions import IONS, REST_WAVE, TRANSITIONS
 # Number per sightline, and range of rest equivalent width.
 # Mg I stands in, at any wavelength, for the many weak species that the mocks leave out.
 BARE_LINES = {"CIV_1548": (0.7, 0.15, 3.2), "MgII_2796": (0.8, 0.2, 3.6), "MgI_2852": (0.5, 0.03, 1.2)}
+SHARP_BARE_LINES = BARE_LINES | {"MgI_2852": (6.0, 0.004, 0.4)}
 EMISSION_FEATURES_PER_SPECTRUM = 0.7
 PARTIAL_COVERAGE_FRACTION = 0.25
 INVERTED_FRACTION, INVERTED_OUTFLOW_FRACTION = 0.1, 0.35
@@ -24,10 +25,12 @@ def draw_redshift_blunders(rng: np.random.Generator, count: int) -> np.ndarray:
     return rng.normal(800, 2200, count) * (rng.random(count) < 0.12)
 
 
-def draw_bare_systems(rng: np.random.Generator, z_qso: np.ndarray, wave: np.ndarray, first_system: int) -> list[Phases]:
+def draw_bare_systems(
+    rng: np.random.Generator, z_qso: np.ndarray, wave: np.ndarray, first_system: int, is_sharp: bool
+) -> list[Phases]:
     """Doublets with none of their usual companions and a wider range of profiles, and lines with no partner."""
     phases = []
-    for transition, (mean, weakest, strongest) in BARE_LINES.items():
+    for transition, (mean, weakest, strongest) in (SHARP_BARE_LINES if is_sharp else BARE_LINES).items():
         row = np.repeat(np.arange(z_qso.size), rng.poisson(mean, z_qso.size))
         rest_wave = REST_WAVE[TRANSITIONS.index(transition)]
         low = np.maximum(SEARCH_REST_RANGE[0] * (1 + z_qso[row]), wave[0])

@@ -91,10 +91,10 @@ def draw_mocks(rng: np.random.Generator, population: Population, count: int) -> 
     troughs = outflows.imprint_outflows(rng, outflow, wave, z_true, z_qso, population.outflow_fraction, odd)
     systems, phases = metals.draw_metals(rng, z_true)
     systems = np.concatenate((systems, hydrogen.draw_bare_damped(rng, z_true, systems, population.bare_damped)))
+    is_sharp = bool(np.median(instrument.lsf_sigma_kms) < SHARP_SIGMA_KMS)
     if population.with_oddities:
         oddities.vary_milky_way(rng, phases[-1])
-        phases += oddities.draw_bare_systems(rng, z_true, wave, systems.size)
-    is_sharp = np.median(instrument.lsf_sigma_kms) < SHARP_SIGMA_KMS
+        phases += oddities.draw_bare_systems(rng, z_true, wave, systems.size, is_sharp)
     if is_sharp:
         phases += metals.draw_weak_systems(rng, z_true, systems.size + sum(phase.z.size for phase in phases))
     backdrop = outflow * hydrogen.draw_forest(rng, wave, z_true, float(lsf_sigma_kms[:, wave.size // 8].mean()), odd)

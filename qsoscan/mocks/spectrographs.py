@@ -18,7 +18,7 @@ PIXELS_PER_FWHM = (2.0, 4.0)
 MAX_NEIGHBOUR_LEAK = 0.32
 # The range of the width of an echelle order.
 ORDER_KMS = (2500.0, 12000.0)
-UNCORRECTED_FRACTION = 0.4
+UNCORRECTED_FRACTION = 0.3
 
 
 def draw_spectrograph(rng: np.random.Generator, resolving_power: float, z_qso: float) -> Instrument:
@@ -67,7 +67,7 @@ def spoil_by_reduction(rng: np.random.Generator, instrument: Instrument, flux: n
     step_kms = C_KMS * np.median(np.diff(np.log(instrument.wave)))
     # Subtracting a sky that is slightly out of place leaves a peak beside a dip.
     slope = np.gradient(sky) / (4 + sky) * (np.median(instrument.lsf_sigma_kms) / step_kms)
-    shift = rng.standard_t(4, (count, owner.max() + 1)) * rng.lognormal(-0.2, 0.7, (count, 1))
+    shift = rng.standard_t(4, (count, owner.max() + 1)) * rng.lognormal(-0.6, 0.8, (count, 1))
     deviate = shift.astype(np.float32)[:, owner] * slope.astype(np.float32)
     slow = smooth_noise(rng, count, np.arange(instrument.wave.size, dtype=float), log_uniform(rng, 2, 20, 1)[0])
     deviate += rng.uniform(0, 0.22, (count, 1)).astype(np.float32) * slow

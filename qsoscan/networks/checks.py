@@ -48,6 +48,13 @@ def make_record(contract: Contract, network: Network) -> Record:
     }
 
 
+def extend_record(contract: Contract, record: Record) -> None:
+    """Add today's `added_inputs` to the record of a network that gives them no weight. The rest are still checked."""
+    added = _record(contract.reference_inputs()[..., -contract.added_inputs :])
+    record["inputs"]["shape"][-1] += contract.added_inputs
+    record["inputs"]["digest"] += added["digest"]
+
+
 def check_coding(contract: Contract, record: Record) -> None:
     """Raise Mismatch if the encoding of the inputs, or the decoding of the outputs, has changed."""
     if change := _change(contract.reference_inputs(), record["inputs"], CODING_TOLERANCE, MIN_CODING_SIZE):

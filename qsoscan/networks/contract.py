@@ -20,6 +20,8 @@ class Contract:
         the results must be the same on every machine, so no threshold or choice of a peak may enter them.
     trained_behind: the networks from whose outputs its inputs are made.
     batch_multiple: batches are padded to a multiple of this size, because each new shape is slow the first time.
+    added_inputs: so many of the last inputs, one channel each, are newer than some stored networks. Those give them
+        no weight.
     takes_one_sequence: its input is one (cells, channels) array of any length, and not a batch of examples.
     """
 
@@ -33,6 +35,7 @@ class Contract:
     trained_behind: tuple[str, ...] = ()
     architecture: str = "lean"
     batch_multiple: int = 1
+    added_inputs: int = 0
     takes_one_sequence: bool = False
 
     @property

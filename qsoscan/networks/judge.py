@@ -2,8 +2,9 @@
 
 It sees all the TRANSITIONS of a system that has passed the screen, and how strongly rival systems claim their pixels.
 One row of its inputs holds, in order: the screen's description of the anchor of the system's best trial; the
-SYSTEM_INPUTS; and the TRANSITION_INPUTS of each transition, which are zero where it has no data. The factors and
-offsets in the encoding only bring each input near the range of one.
+SYSTEM_INPUTS; the TRANSITION_INPUTS of each transition, which are zero where it has no data; the SURROUNDING_INPUTS;
+and the SHARP_INPUTS, which are zero in a spectrum that is not sharp. The factors and offsets in the encoding only
+bring each input near the range of one.
 """
 
 from typing import Any, NamedTuple
@@ -21,10 +22,18 @@ from qsoscan.physics.ions import ANCHORS, PHASE, TRANSITIONS, Phase
 
 SYSTEM_INPUTS = ("screen_logit", "rival_lead", "contested", "low_width", "high_width", "phase_offset")
 TRANSITION_INPUTS = ("snr", "sensitivity", "core_logit", "rival_claim")
+SURROUNDING_INPUTS = ("anchor_telluric", "partner_telluric", "anchor_excess_variance", "partner_excess_variance")
+SHARP_INPUTS = (
+    "sharp", "log_lsf", "near_forest", "neighbour", "profile_ratio", "profile_mismatch", "profile_shift",
+    "stray_emission", "stray_absorption",
+    *(f"{line}_{name}" for name in ("flanks", "emission", "crowding", "noise_scale") for line in ("anchor", "partner")),
+)  # fmt: skip
 SNR, SENSITIVITY, CORE_LOGIT, RIVAL_CLAIM = range(len(TRANSITION_INPUTS))
 COLUMNS_PER_TRANSITION = len(TRANSITION_INPUTS)
 FIRST_TRANSITION_COLUMN = ANCHOR_COLUMNS + len(SYSTEM_INPUTS)
-JUDGE_INPUTS = FIRST_TRANSITION_COLUMN + len(TRANSITIONS) * COLUMNS_PER_TRANSITION
+FIRST_SURROUNDING_COLUMN = FIRST_TRANSITION_COLUMN + len(TRANSITIONS) * COLUMNS_PER_TRANSITION
+FIRST_SHARP_COLUMN = FIRST_SURROUNDING_COLUMN + len(SURROUNDING_INPUTS)
+JUDGE_INPUTS = FIRST_SHARP_COLUMN + len(SHARP_INPUTS)
 JUDGE_OUTPUTS = 1 + 2 * len(TRANSITIONS)
 LOW, HIGH = int(Phase.LOW), int(Phase.HIGH)
 
@@ -53,6 +62,30 @@ class LineEvidence(NamedTuple):
     rival_logit: np.ndarray  # the screen's log odds of that other system
 
 
+class Surroundings(NamedTuple):
+    """Of the anchor and of its partner, as (systems, 2). A partner with no data takes the anchor's values."""
+
+    telluric_depth: np.ndarray  # that is typical at its wavelength
+    excess_variance: np.ndarray  # of its central pixel, over that of the pixels around
+
+
+class SharpEvidence(NamedTuple):
+    """What only a sharp spectrum shows. The first eight are (systems,), and the rest are as in Surroundings."""
+
+    lsf_sigma_pixels: np.ndarray
+    from_forest_kms: np.ndarray  # of the bluer line, from the quasar's Ly-alpha
+    neighbour_logit: np.ndarray  # the screen's log odds of the best other system at nearly its redshift, or -inf
+    profile_ratio: np.ndarray  # the partner's depth over the anchor's
+    profile_mismatch: np.ndarray  # the mean chi-squared between their profiles, once so scaled
+    profile_shift: np.ndarray  # the significance of a shift between them
+    stray_emission: np.ndarray  # the share of the pixels far and wide that stand out, upwards
+    stray_absorption: np.ndarray  # and downwards
+    flank_snr: np.ndarray  # of the absorption just outside the line
+    emission_snr: np.ndarray  # of the highest peak beside it, such as badly subtracted sky leaves
+    crowding: np.ndarray  # the share of the pixels around it that are absorbed
+    noise_scale: np.ndarray  # the local scatter over that which the errors predict
+
+
 class JudgeScores(NamedTuple):
     """The outputs by name, as arrays or as Keras tensors."""
 
@@ -63,7 +96,7 @@ class JudgeScores(NamedTuple):
 
 @compiled
 def encode_inputs(systems: SystemEvidence, lines: LineEvidence) -> np.ndarray:
-    """(systems, JUDGE_INPUTS)."""
+    """(systems, JUDGE_INPUTS), with the last columns left to the next two functions."""
     inputs = np.zeros((systems.screen_logit.size, JUDGE_INPUTS), np.float32)
     scaled_snr, scaled_sensitivity = scale_matched_filter(lines.snr, lines.sensitivity)
     for system, logit in enumerate(systems.screen_logit):
@@ -99,6 +132,32 @@ def encode_inputs(systems: SystemEvidence, lines: LineEvidence) -> np.ndarray:
         for column, value in enumerate(system_inputs):
             inputs[system, ANCHOR_COLUMNS + column] = value
     return inputs
+
+
+def encode_surroundings(inputs: np.ndarray, pairs: Surroundings) -> None:
+    columns = 1.5 * np.sqrt(pairs.telluric_depth), 0.7 * np.log(pairs.excess_variance.clip(0.3, 30))
+    inputs[:, FIRST_SURROUNDING_COLUMN:FIRST_SHARP_COLUMN] = np.hstack(columns)
+
+
+def encode_sharp_evidence(inputs: np.ndarray, systems: np.ndarray, evidence: SharpEvidence) -> None:
+    """Fill the SHARP_INPUTS of these rows of `inputs`."""
+    inputs[systems, FIRST_SHARP_COLUMN:] = np.column_stack(
+        (
+            np.ones(systems.size),
+            np.log(evidence.lsf_sigma_pixels / 0.2),
+            2 * np.exp(-np.maximum(evidence.from_forest_kms, 0) / 1500),
+            0.2 * (evidence.neighbour_logit + 2).clip(0, 10),
+            np.sqrt(evidence.profile_ratio),
+            np.log1p(evidence.profile_mismatch),
+            0.7 * np.arcsinh(evidence.profile_shift),
+            0.7 * np.log(evidence.stray_emission / 0.005),
+            0.7 * np.log(evidence.stray_absorption / 0.05),
+            0.5 * np.arcsinh(evidence.flank_snr),
+            0.7 * np.arcsinh(evidence.emission_snr),
+            3 * np.sqrt(evidence.crowding),
+            3 * np.log(evidence.noise_scale),
+        )
+    )
 
 
 def split_outputs(outputs: Any) -> JudgeScores:
@@ -143,7 +202,12 @@ def _reference_inputs() -> np.ndarray:
         rival_probability=np.maximum(noise[2] - 1, 0),
         rival_logit=2 * noise[3],
     )
-    return encode_inputs(systems, lines)
+    inputs, pairs = encode_inputs(systems, lines), np.abs(noise[:, :, :2])
+    encode_surroundings(inputs, Surroundings(0.1 * pairs[0], 1 + pairs[1]))
+    sharp = np.arange(0, count, 2)
+    singles = np.outer([0.3, 4000, 5, 1, 2, 1, 0.01, 0.1], 0.1 + ramp[sharp])
+    encode_sharp_evidence(inputs, sharp, SharpEvidence(*singles, *1 + pairs[:, sharp] / 4))
+    return inputs
 
 
 def _reference_results(outputs: np.ndarray) -> dict[str, np.ndarray]:
@@ -158,10 +222,11 @@ def _reference_results(outputs: np.ndarray) -> dict[str, np.ndarray]:
 CONTRACT = Contract(
     "judge",
     GRID_DESCRIPTION,
-    ANCHOR_INPUTS + SYSTEM_INPUTS + TRANSITION_INPUTS,
+    ANCHOR_INPUTS + SYSTEM_INPUTS + TRANSITION_INPUTS + SURROUNDING_INPUTS + SHARP_INPUTS,
     ("system", *TRANSITIONS),
     build=build,
     batch_multiple=64,
+    added_inputs=len(SURROUNDING_INPUTS + SHARP_INPUTS),
     trained_behind=("continuum", "lines", "screen"),
     reference_inputs=_reference_inputs,
     reference_results=_reference_results,

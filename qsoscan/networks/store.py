@@ -15,7 +15,7 @@ import numpy as np
 
 from qsoscan.errors import SetupError
 from qsoscan.files import atomic_path
-from qsoscan.networks.checks import Network, check_coding, check_layers, make_record
+from qsoscan.networks.checks import Network, check_coding, check_layers, extend_record, make_record
 from qsoscan.networks.compiling import Inference, compile_inference
 from qsoscan.networks.contract import Contract
 from qsoscan.networks.devices import precision_policy
@@ -127,13 +127,24 @@ def load_network(directory: Path | None, network: str, architecture: str = "lean
             raise ValueError("it was made by a later release of qsoscan")
         if card["sha256"] != hashlib.sha256(archive).hexdigest():
             raise ValueError("the weights are not those that the card describes")
+        weights = list(np.load(io.BytesIO(archive)).values())
+        if contract.added_inputs and card["layout"]["inputs"] == list(contract.inputs[: -contract.added_inputs]):
+            _add_inputs(contract, card, weights)
         if card["layout"] != contract.layout:
             raise ValueError(f"{_layout_change(card['layout'], contract.layout)}; train it again")
         if card["format_version"] >= FIRST_FORMAT_WITH_REFERENCE:
             check_coding(contract, card["reference"])
         if card["format_version"] == 1 and (network, architecture) == ("continuum", "lean"):
             card["hyperparameters"] |= FORMAT_1_CONTINUUM
-        return StoredNetwork(path, card, list(np.load(io.BytesIO(archive)).values()))
+        return StoredNetwork(path, card, weights)
+
+
+def _add_inputs(contract: Contract, card: dict[str, Any], weights: list[np.ndarray]) -> None:
+    """Give an earlier network the added inputs, with weights of zero, so that it computes what it did."""
+    card["layout"]["inputs"] = list(contract.inputs)
+    weights[0] = np.insert(weights[0], [weights[0].shape[-2]] * contract.added_inputs, 0, axis=-2)
+    if card["format_version"] >= FIRST_FORMAT_WITH_REFERENCE:
+        extend_record(contract, card["reference"])
 
 
 def _layout_change(trained: Mapping[str, Any], now: Mapping[str, Any]) -> str:

@@ -148,9 +148,13 @@ ROLE = np.array([line.role for line in _BY_WAVE])
 ION_OF = np.array([IONS.index(_ION_NAME[name]) for name in TRANSITIONS])
 PHASE = np.array([ion_of(name).phase for name in TRANSITIONS])
 NAMES_SYSTEM = np.array([ion_of(name).names_system for name in TRANSITIONS])
+PARTNER_OF = transition_indices(*(line.partner or line.name for line in _BY_WAVE))
 IS_GALACTIC = np.array([ion_of(name).galactic for name in TRANSITIONS])
+
+# (transitions, transitions), as numbers so that a matrix product sums over the lines of an ion.
+SAME_ION = (ION_OF[:, None] == ION_OF).astype(np.float32)
 
 # These are lists of transitions, in the order in which the screen takes them.
 ANCHORS = transition_indices(*(line.name for line in _AS_LISTED if line.role >= Role.ANCHOR))
-PARTNERS = transition_indices(*(_BY_WAVE[anchor].partner for anchor in ANCHORS))
+PARTNERS = PARTNER_OF[ANCHORS]
 SCREENED = np.concatenate((ANCHORS, np.flatnonzero(ROLE == Role.SCREENED)))

@@ -58,6 +58,8 @@ class MetalConfig:
     max_infall_kms: float = 8000.0
     # A probability of 14%. It bounds the work of the judge, which costs far more than the screen.
     min_screen_logit: float = -1.8
+    # In a sharp spectrum it is 1.5%, as only the judge sees what tells a doublet from a pair of telluric lines.
+    min_sharp_screen_logit: float = -4.2
     # Of a row of `absorbers`. In the degradation test, about 95% of the doublets above it are real.
     min_probability: float = 0.4
     # Of a line, given its system.

@@ -14,6 +14,7 @@ from qsoscan.search.dla.wings import apply_wings
 from qsoscan.search.inference import Networks
 from qsoscan.search.metals.detect.candidates import find_candidates
 from qsoscan.search.metals.detect.packed import pack_spectra
+from qsoscan.search.metals.detect.zoomed import zoom_sharp_spectra
 from qsoscan.search.metals.identify import identify_lines
 from qsoscan.search.metals.measure import measure_lines
 from qsoscan.search.prepare import Prepared
@@ -54,15 +55,16 @@ def scan(
         packed = pack_spectra(gridded, winged.flux)
         metals = metal_coverage(gridded, packed)
         packed.search_stop[~metals.searched] = packed.search_start[~metals.searched]
+        zoomed = zoom_sharp_spectra(gridded, winged.flux, packed)
 
     # One network marks both the narrow lines and the BAL troughs.
     with timed("U-Net"):
         outputs = mark_wide_troughs(gridded, packed, networks.infer("lines", packed.unet_inputs), config.bals)
-        candidates = find_candidates(packed, outputs, config.metals)
+        candidates = find_candidates(packed, zoomed, outputs, config.metals)
         bals = find_bals(gridded, packed, outputs, config.bals)
 
     with timed("systems"):
-        identified = identify_lines(networks, packed, outputs, candidates, config.metals, decoys)
+        identified = identify_lines(networks, packed, zoomed, outputs, candidates, config.metals, decoys)
 
     with timed("measure"):
         lines, absorbers = measure_lines(gridded, winged.flux, continuum.poor, packed, outputs, identified)

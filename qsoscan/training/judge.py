@@ -12,10 +12,17 @@ from qsoscan.search.config import DEFAULT_CONFIG
 from qsoscan.search.inference import Networks
 from qsoscan.search.metals.identify.systems import merge_trials
 from qsoscan.training import mixture
-from qsoscan.training.normalised import normalised_mocks
 from qsoscan.training.recipe import Recipe, cross_entropy
 from qsoscan.training.supply import Examples
-from qsoscan.training.systems import is_present, is_real, mock_trials, total_loss, true_snr
+from qsoscan.training.systems import (
+    draw_mocks,
+    drop_unmeasurable_ions,
+    is_present,
+    is_real,
+    search_for_trials,
+    total_loss,
+    true_snr,
+)
 
 # The weight in the loss of each line of a real system, against that of the system itself.
 LINE_WEIGHT = 0.12
@@ -23,20 +30,20 @@ LINE_WEIGHT = 0.12
 
 def recipe(networks: Networks) -> Recipe:
     return Recipe(
-        "judge", "lean", mixture.DESCRIPTION, mixture.draw_mixture, partial(_examples, networks), _loss, "Muon",
+        "judge", "lean", mixture.DESCRIPTION, draw_mocks, partial(_examples, networks), _loss, "Muon",
         learning_rate=1.5e-3, batch_size=2048, uses_per_example=6, pool_size=900_000, validation_batches=120,
         sizes_to_tune={"width": [96, 160, 256], "depth": [2, 4, 6]},
     )  # fmt: skip
 
 
 def _examples(networks: Networks, rng: np.random.Generator, mocks: Mocks) -> Examples:
-    gridded, packed = normalised_mocks(networks, rng, mocks)
-    unet_outputs = networks.infer("lines", packed.unet_inputs)
-    trials = mock_trials(packed, unet_outputs)
+    searched = search_for_trials(networks, rng, mocks)
+    packed, zoomed, unet_outputs, trials = searched[2:]
     scores = screen.split_outputs(networks.infer("screen", trials.screen_inputs))
-    systems = merge_trials(packed, unet_outputs, trials, scores, DEFAULT_CONFIG.metals)
-    snr = true_snr(mocks, gridded, packed, systems.row, systems.centre)
-    return systems.judge_inputs, judge.encode_targets(is_real(snr, systems.anchor), is_present(snr), snr)
+    systems = merge_trials(packed, zoomed, unet_outputs, trials, scores, DEFAULT_CONFIG.metals)
+    snr = true_snr(searched, systems.row, systems.centre)
+    measurable = drop_unmeasurable_ions(snr, zoomed.zoom[systems.row] > 0)
+    return systems.judge_inputs, judge.encode_targets(is_real(snr, systems.anchor), is_present(measurable), snr)
 
 
 def _loss(targets: Any, outputs: Any) -> Any:

@@ -16,6 +16,11 @@ TRUE_CONTINUUM_FRACTION = 0.15
 def normalised_mocks(networks: Networks, rng: np.random.Generator, mocks: Mocks) -> tuple[Gridded, PackedSpectra]:
     """The mocks, packed as the search would pack them."""
     gridded = to_grid([mocks.spectra])
+    return gridded, pack_spectra(gridded, mock_continua(networks, rng, mocks, gridded))
+
+
+def mock_continua(networks: Networks, rng: np.random.Generator, mocks: Mocks, gridded: Gridded) -> np.ndarray:
+    """(spectra, CELLS): mostly the fitted ones."""
     fitted = fit_continuum(networks, to_cells(gridded)).flux
     exact = rng.random((len(gridded), 1)) < TRUE_CONTINUUM_FRACTION
-    return gridded, pack_spectra(gridded, np.where(exact, sample_cells(gridded, mocks.continuum), fitted))
+    return np.where(exact, sample_cells(gridded, mocks.continuum), fitted)

@@ -1,6 +1,6 @@
 """The search for metal lines, in three stages.
 
-detect/    The U-Net finds candidate lines in the normalised spectra.
+detect/    The U-Net finds candidate lines in the normalised spectra; in sharp ones, matched filters do.
 identify/  Candidates are tried at many redshifts, and two networks decide which make systems, and of what transitions.
 measure/   The native pixels give the equivalent widths, redshifts and columns of `lines` and `absorbers`.
 

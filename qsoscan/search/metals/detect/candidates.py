@@ -1,19 +1,29 @@
-"""Candidate lines: the peaks of the U-Net's output."""
+"""Candidate lines: the peaks of the U-Net's output or, in sharp spectra, of the matched filter."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from qsoscan.jit import compiled
-from qsoscan.networks.grid import FOLD
+from qsoscan.networks.grid import FOLD, rest_pixel
 from qsoscan.networks.lines import CORE_LOGIT, core_logit, line_centre, line_half_width, trough_logits
 from qsoscan.search.config import MetalConfig
+from qsoscan.search.metals.detect.matched_filter import SIGMAS_PER_HALF_WIDTH
 from qsoscan.search.metals.detect.packed import PackedSpectra
+from qsoscan.search.metals.detect.peaks import find_peaks
+from qsoscan.search.metals.detect.zoomed import ZoomedSpectra
 
-# The 5-95% interval of a Gaussian reaches this many sigma to either side.
-SIGMAS_PER_HALF_WIDTH = 1.645
 # A spectrum with more is not a quasar at its stated redshift; the limit bounds the work that it costs.
 MAX_PER_SPECTRUM = 400
+MAX_PER_SHARP_SPECTRUM = 2500
+# A peak of the matched filter has even odds of being a line at this S/N, and its log odds rise at this rate, up to
+# about the most that the U-Net gives.
+EVEN_ODDS_SNR, LOGIT_PER_SNR, MAX_LOGIT = 4.5, 1.5, 12.0
+# The sky and bad pixels make peaks too. The U-Net knows them, so a peak that no system explains has at most this much
+# over the U-Net's log odds.
+MAX_LEAD_OVER_UNET = 3.0
+# Blueward of here, such a peak may well be hydrogen.
+FIRST_LONE_PIXEL = rest_pixel(1226.0)
 
 
 class Candidates(NamedTuple):
@@ -22,14 +32,36 @@ class Candidates(NamedTuple):
     row: np.ndarray
     centre: np.ndarray
     half_width: np.ndarray
-    core_logit: np.ndarray  # the U-Net's log odds of a line, at its peak
-    trough_logit: np.ndarray  # and of a BAL trough, at its centre
+    core_logit: np.ndarray  # the log odds of a line, at its peak
+    lone_logit: np.ndarray  # the same, for use if no system explains it
+    trough_logit: np.ndarray  # the U-Net's log odds of a BAL trough, at its centre
 
 
-def find_candidates(packed: PackedSpectra, unet_outputs: np.ndarray, config: MetalConfig) -> Candidates:
-    """A candidate for each peak in the U-Net's odds of a line, if its centre is on a searched, unmasked pixel."""
-    row, centre, half_width, logit = _find_lines(packed, unet_outputs, config.min_candidate_logit)
-    return Candidates(row, centre, half_width, logit, trough_logits(unet_outputs, centre))
+def find_candidates(
+    packed: PackedSpectra, zoomed: ZoomedSpectra, unet_outputs: np.ndarray, config: MetalConfig
+) -> Candidates:
+    """A candidate for each peak in the odds of a line, if its centre is on a searched, unmasked pixel."""
+    unsharp = packed._replace(search_stop=np.where(zoomed.zoom > 0, packed.search_start, packed.search_stop))
+    row, centre, half_width, logit = _find_lines(unsharp, unet_outputs, config.min_candidate_logit)
+    columns = [row, centre, half_width, logit, logit]
+    if sharp := [_sharp_lines(packed, zoomed, unet_outputs, row, config) for row in np.flatnonzero(zoomed.zoom)]:
+        columns = [np.concatenate(parts) for parts in zip(columns, *sharp, strict=True)]
+        order = np.argsort(columns[1], kind="stable")
+        columns = [column[order] for column in columns]
+    return Candidates._make((*columns, trough_logits(unet_outputs, columns[1])))
+
+
+def _sharp_lines(
+    packed: PackedSpectra, zoomed: ZoomedSpectra, unet_outputs: np.ndarray, row: int, config: MetalConfig
+) -> tuple[np.ndarray, ...]:
+    """The columns of Candidates but the last, for one sharp spectrum."""
+    min_snr = EVEN_ODDS_SNR + config.min_candidate_logit / LOGIT_PER_SNR
+    centre, half_width, snr, is_nested = find_peaks(packed, zoomed, row, min_snr)[:, :MAX_PER_SHARP_SPECTRUM]
+    logit = np.minimum(LOGIT_PER_SNR * (snr - EVEN_ODDS_SNR), MAX_LOGIT)
+    cell, pixel = np.divmod(centre.astype(np.int64), FOLD)
+    lone_logit = np.minimum(logit, unet_outputs[cell, CORE_LOGIT + pixel] + MAX_LEAD_OVER_UNET)
+    lone_logit[(is_nested > 0) | (centre - packed.origin[row] < FIRST_LONE_PIXEL)] = -np.inf
+    return np.full(centre.size, row), centre, half_width, logit, lone_logit
 
 
 @compiled

@@ -1,8 +1,9 @@
 """Identification: from candidate lines to systems, and to the transition that each line is.
 
 trials.py       Each candidate is taken for each anchor transition, and the screen scores these redshift trials.
-systems.py      Trials that agree merge into candidate systems. The judge scores each, knowing its rivals (rivals.py).
-assignments.py  The systems compete for the lines, and those that stand are named.
+systems.py      Trials that agree merge into candidate systems. The judge scores each, knowing its rivals (rivals.py)
+                and what lies around its lines (surroundings.py).
+assignments.py  The systems compete for the lines, and those that stand are joined (joining.py) and named.
 """
 
 import numpy as np
@@ -12,6 +13,7 @@ from qsoscan.search.config import MetalConfig
 from qsoscan.search.inference import Networks
 from qsoscan.search.metals.detect.candidates import Candidates
 from qsoscan.search.metals.detect.packed import PackedSpectra
+from qsoscan.search.metals.detect.zoomed import ZoomedSpectra
 from qsoscan.search.metals.identify.assignments import assign_lines
 from qsoscan.search.metals.identify.line_lists import DECOY
 from qsoscan.search.metals.identify.systems import merge_trials
@@ -21,6 +23,7 @@ from qsoscan.search.metals.identify.trials import make_trials
 def identify_lines(
     networks: Networks,
     packed: PackedSpectra,
+    zoomed: ZoomedSpectra,
     unet_outputs: np.ndarray,
     candidates: Candidates,
     config: MetalConfig,
@@ -30,9 +33,9 @@ def identify_lines(
 
     With `decoys`, doublets of wrong separations compete with the real ones, and only they are named.
     """
-    trials = make_trials(packed, candidates, config, decoys)
+    trials = make_trials(packed, zoomed, candidates, config, decoys)
     screen_scores = screen.split_outputs(networks.infer("screen", trials.screen_inputs))
-    systems = merge_trials(packed, unet_outputs, trials, screen_scores, config)
+    systems = merge_trials(packed, zoomed, unet_outputs, trials, screen_scores, config)
     judge_scores = judge.split_outputs(networks.infer("judge", systems.judge_inputs))
     assignments = assign_lines(packed, unet_outputs, candidates, systems, judge_scores, config)
     if decoys:

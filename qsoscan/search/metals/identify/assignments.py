@@ -10,11 +10,12 @@ from scipy.special import expit
 from qsoscan.jit import compiled
 from qsoscan.networks.judge import JudgeScores, expected_snr
 from qsoscan.networks.lines import trough_logits
-from qsoscan.physics.ions import ION_OF, NAMES_SYSTEM, OSCILLATOR, REST_WAVE
+from qsoscan.physics.ions import NAMES_SYSTEM, OSCILLATOR, REST_WAVE, SAME_ION
 from qsoscan.records import nearest
 from qsoscan.search.config import MetalConfig
 from qsoscan.search.metals.detect.candidates import Candidates, observed_half_width
 from qsoscan.search.metals.detect.packed import PackedSpectra, lsf_sigma_at
+from qsoscan.search.metals.identify.joining import find_hosts, join_clouds
 from qsoscan.search.metals.identify.systems import CandidateSystems
 
 # Lines closer than this many of their mean half-width are too close to be measured apart.
@@ -28,8 +29,6 @@ UNEXPLAINED_SNR = 3.0
 CLAIM_PER_LOGIT = 0.05
 MAX_CLAIM_LOGIT = 10
 
-# (transitions, transitions), as numbers so that a matrix product counts the lines of an ion.
-SAME_ION = (ION_OF[:, None] == ION_OF).astype(np.float32)
 STRONGER_OF_SAME_ION = SAME_ION * np.greater.outer(OSCILLATOR * REST_WAVE, OSCILLATOR * REST_WAVE)
 
 # Rows are picked with `take` and `compress`, which copy them whole; indexing copies field by field.
@@ -68,7 +67,8 @@ def assign_lines(
     probability = expit(scores.system_logit)
     likely = np.flatnonzero(probability > config.min_probability)
     assignments = group_into_features(_system_lines(packed, unet_outputs, systems, scores, likely, config))
-    assignments = assignments.compress(_stands(assignments, probability, config)[assignments["system"]])
+    stands = _stands(assignments, find_hosts(systems, assignments), probability, config)
+    assignments = join_clouds(packed, systems, assignments.compress(stands[assignments["system"]]))
     assignments["named"] = _earns_name(assignments, probability.size)[assignments["system"]]
     assignments = assignments.compress(assignments["named"] | assignments["detected"])
     unexplained = _unexplained_lines(candidates, assignments.compress(assignments["detected"]), config)
@@ -109,13 +109,15 @@ def _system_lines(
     return lines
 
 
-def _stands(assignments: np.ndarray, probability: np.ndarray, config: MetalConfig) -> np.ndarray:
+def _stands(assignments: np.ndarray, host: np.ndarray, probability: np.ndarray, config: MetalConfig) -> np.ndarray:
     """Whether each system accounts for lines that no rival does.
 
-    It must be the primary of two detected lines, and have one outside BAL troughs. A sure system needs only one line.
+    Two of its detected lines must have their primaries in its own `host`, and one must lie outside BAL troughs. A sure
+    system needs only one line.
     """
     system, detected = assignments["system"], assignments["detected"]
-    own_lines = np.bincount(system, detected & assignments["primary"], probability.size)
+    is_own = host == host[assignments["primary"]][assignments["feature"]]
+    own_lines = np.bincount(system, detected & is_own, probability.size)
     outside_troughs = np.bincount(system, detected & ~assignments["in_trough"], probability.size)
     return np.where(probability > config.sure_probability, own_lines >= 1, (own_lines >= 2) & (outside_troughs >= 1))
 
@@ -130,7 +132,7 @@ def _earns_name(assignments: np.ndarray, systems: int) -> np.ndarray:
 
 def _unexplained_lines(candidates: Candidates, explained: np.ndarray, config: MetalConfig) -> np.ndarray:
     """Assignments for the convincing candidates that are over a half-width from all the `explained` lines."""
-    lone_logit = candidates.core_logit - config.min_unexplained_logit
+    lone_logit = candidates.lone_logit - config.min_unexplained_logit
     kept = (lone_logit > 0) & ~(candidates.trough_logit > 0)  # the clumps of a BAL trough are not narrow absorbers
     if explained.size:
         closest = explained.take(nearest(explained["centre"], candidates.centre))

@@ -20,12 +20,13 @@ FIRST, SECOND = range(2)
 def find_rivals(
     packed: PackedSpectra,
     row: np.ndarray,
+    family: np.ndarray,
     centre: np.ndarray,
     intrinsic_variance: np.ndarray,
     sensitivity: np.ndarray,
     scores: ScreenScores,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """For each line of each system, the likeliest other system that claims the pixel at its centre.
+    """For each line of each system, the likeliest system of another `family` that claims the pixel at its centre.
 
     The arguments are as in CandidateSystems, with the screen's `scores` of each system's best trial. The results are
     (systems, transitions): the probability of the rival's line, or zero if there is none, and the rival's log odds.
@@ -35,13 +36,13 @@ def find_rivals(
     first = stop = 0  # the systems of one spectrum
     while stop < row.size:
         first, stop = stop, np.searchsorted(row, row[stop], side="right")
-        _stake_claims(packed, row[first], first, stop, centre, intrinsic_variance, scores, claimant, claim)
+        _stake_claims(packed, row[first], first, stop, family, centre, intrinsic_variance, scores, claimant, claim)
         origin = packed.origin[row[first]]
         for system in range(first, stop):
             for line in range(centre.shape[1]):
                 if sensitivity[system, line] > 0:
                     pixel = int(centre[system, line]) - origin
-                    turn = SECOND if claimant[pixel, FIRST] == system else FIRST
+                    turn = SECOND if family[claimant[pixel, FIRST]] == family[system] else FIRST
                     if claimant[pixel, turn] >= first:
                         rival_probability[system, line] = claim[pixel, turn]
                         rival_logit[system, line] = scores.system_logit[claimant[pixel, turn]]
@@ -54,13 +55,14 @@ def _stake_claims(
     row: int,
     first: int,
     stop: int,
+    family: np.ndarray,
     centre: np.ndarray,
     intrinsic_variance: np.ndarray,
     scores: ScreenScores,
     claimant: np.ndarray,
     claim: np.ndarray,
 ) -> None:
-    """Record the two likeliest of the systems from `first` up to `stop` that would put a line on each grid pixel.
+    """Record, of the systems from `first` up to `stop`, the two likeliest rivals that put a line on each pixel.
 
     `claimant` gets the system, and `claim` the probability of its line. They are not cleared between spectra:
     a claimant below `first` counts as none.
@@ -74,7 +76,9 @@ def _stake_claims(
             half_width = observed_half_width(intrinsic_variance[system, transition], lsf_sigma)
             probability = logistic(scores.system_logit[system]) * logistic(line_logit)
             on_grid = position - packed.origin[row]
-            for pixel in range(int(on_grid - half_width + 0.5), min(int(on_grid + half_width + 0.5), PIXELS)):
-                turn = SECOND if claimant[pixel, FIRST] >= first and claimant[pixel, FIRST] != system else FIRST
+            reach = max(half_width - 0.5, 0.0)  # the narrowest line still claims the pixel at its centre
+            for pixel in range(int(on_grid - reach), min(int(on_grid + reach) + 1, PIXELS)):
+                earlier = claimant[pixel, FIRST]
+                turn = SECOND if earlier >= first and family[earlier] != family[system] else FIRST
                 if claimant[pixel, turn] < first:
                     claimant[pixel, turn], claim[pixel, turn] = system, probability

@@ -6,24 +6,23 @@ import numpy as np
 
 from qsoscan.jit import compiled
 from qsoscan.networks import judge
-from qsoscan.networks.grid import FOLD
 from qsoscan.networks.lines import core_logit
 from qsoscan.networks.scaling import logistic
 from qsoscan.networks.screen import ScreenScores
-from qsoscan.physics.ions import PHASE, Phase
+from qsoscan.physics.ions import PARTNER_OF, PHASE, Phase
 from qsoscan.search.config import MetalConfig
 from qsoscan.search.metals.detect.candidates import observed_half_width
-from qsoscan.search.metals.detect.packed import PackedSpectra
+from qsoscan.search.metals.detect.packed import PackedSpectra, lsf_sigma_at
+from qsoscan.search.metals.detect.zoomed import ZoomedSpectra, filter_at_own_resolution
+from qsoscan.search.metals.identify.grouping import SAME_SYSTEM_PIXELS, group_by_redshift
 from qsoscan.search.metals.identify.line_lists import OFFSET_PIXELS
-from qsoscan.search.metals.identify.matched_filter import matched_filter
 from qsoscan.search.metals.identify.rivals import find_rivals
+from qsoscan.search.metals.identify.surroundings import read_sharp_evidence, read_surroundings
 from qsoscan.search.metals.identify.trials import Trials
 
 PHASES = len(Phase)
-# Trials this close (200 km/s) are components of one system.
-SAME_SYSTEM_PIXELS = 5.0
-# So are trials whose lines touch, up to this (320 km/s), which is well short of C IV's own separation.
-TOUCHING_PIXELS = 8.0
+# In a sharp spectrum, trials are one cloud if their widths are alike to this factor, and they lie this close.
+CLOUD_WIDTH_RATIO, CLOUD_HALF_WIDTHS = 2.4, 0.7
 # A trial's weight in its system's centre and width is its probability times its S/N to this power. The square
 # would be the inverse variance of its centre; a lower power leaves weak components some say.
 SNR_POWER = 1.5
@@ -44,57 +43,64 @@ class CandidateSystems(NamedTuple):
 
 
 def merge_trials(
-    packed: PackedSpectra, unet_outputs: np.ndarray, trials: Trials, scores: ScreenScores, config: MetalConfig
+    packed: PackedSpectra,
+    zoomed: ZoomedSpectra,
+    unet_outputs: np.ndarray,
+    trials: Trials,
+    scores: ScreenScores,
+    config: MetalConfig,
 ) -> CandidateSystems:
     """The systems that the trials make, of those which pass the screen."""
-    passed = np.flatnonzero(scores.system_logit > config.min_screen_logit)
+    min_logit = np.where(zoomed.zoom > 0, config.min_sharp_screen_logit, config.min_screen_logit)
+    passed = np.flatnonzero(scores.system_logit > min_logit[trials.row])
     passed = passed[np.lexsort((-scores.system_logit[passed], trials.row[passed]))]
-    system, best = _group_trials(packed.lsf_sigma_pixels, trials, passed)
+    system, best, family = _group_trials(packed, zoomed, trials, passed)
     redshift_pixel, phase_variance = _average_phases(trials, passed, scores.system_logit[passed], system, best)
 
     row, line_list = trials.row[best], trials.line_list[best]
     centre = redshift_pixel.take(PHASE, axis=1) + OFFSET_PIXELS[line_list]
     variance = phase_variance.take(PHASE, axis=1)
-    snr, sensitivity = matched_filter(packed, row, centre, variance)
+    snr, sensitivity = filter_at_own_resolution(packed, zoomed, row, centre, variance)
     best_scores = ScreenScores(scores.system_logit[best], scores.line_logit[best])
-    rival_probability, rival_logit = find_rivals(packed, row, centre, variance, sensitivity, best_scores)
+    rival_probability, rival_logit = find_rivals(packed, row, family, centre, variance, sensitivity, best_scores)
     judge_inputs = judge.encode_inputs(
         judge.SystemEvidence(trials.screen_inputs[best], best_scores.system_logit, redshift_pixel, phase_variance),
         judge.LineEvidence(
             snr, sensitivity, _core_logits(unet_outputs, centre, sensitivity), rival_probability, rival_logit
         ),
     )
-    return CandidateSystems(row, trials.anchor[best], line_list, centre, variance, sensitivity, judge_inputs)
+    anchor = trials.anchor[best]
+    pair = np.arange(row.size)[:, None], np.column_stack((anchor, PARTNER_OF[anchor]))
+    pair_centre, has_data = centre[pair], sensitivity[pair] > 0
+    judge.encode_surroundings(judge_inputs, read_surroundings(packed, row, pair_centre, has_data))
+    if (sharp := np.flatnonzero(zoomed.zoom[row])).size:
+        evidence = read_sharp_evidence(
+            packed, zoomed, row[sharp], pair_centre[sharp], has_data[sharp], variance[sharp, anchor[sharp]],
+            trials.redshift_pixel[best[sharp]], best_scores.system_logit[sharp],
+        )  # fmt: skip
+        judge.encode_sharp_evidence(judge_inputs, sharp, evidence)
+    return CandidateSystems(row, anchor, line_list, centre, variance, sensitivity, judge_inputs)
 
 
-@compiled
-def _group_trials(lsf_sigma_pixels: np.ndarray, trials: Trials, passed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The system of each trial in `passed`, and the best trial of each system.
+def _group_trials(
+    packed: PackedSpectra, zoomed: ZoomedSpectra, trials: Trials, passed: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The system of each trial in `passed`; and the best trial and the family of each system.
 
-    `passed` is by spectrum, and best first. Each trial joins the first system that is near enough, or starts one.
+    Trials whose lines touch are a family, and as a rule one system. In a sharp spectrum each cloud is judged alone, as
+    the noise between narrow clouds would drown them, and a wide line may be a blend.
     """
-    system_of, best = np.empty((2, passed.size), np.int64)
-    best_half_width = np.empty(passed.size)
-    count = first_of_row = 0
-    for place, trial in enumerate(passed):
-        if count and trials.row[best[count - 1]] != trials.row[trial]:
-            first_of_row = count
-        line_list, redshift_pixel = trials.line_list[trial], trials.redshift_pixel[trial]
-        centre = redshift_pixel + OFFSET_PIXELS[line_list, trials.anchor[trial]]
-        half_width = observed_half_width(trials.intrinsic_variance[trial], lsf_sigma_pixels[int(centre) // FOLD])
-        system = first_of_row
-        while system < count:
-            touching = min(best_half_width[system] + half_width, TOUCHING_PIXELS)
-            limit = max(SAME_SYSTEM_PIXELS, touching, best_half_width[system], half_width)
-            apart = abs(trials.redshift_pixel[best[system]] - redshift_pixel)
-            if trials.line_list[best[system]] == line_list and apart < limit:
-                break
-            system += 1
-        if system == count:
-            best[count], best_half_width[count] = trial, half_width
-            count += 1
-        system_of[place] = system
-    return system_of, best[:count]
+    row, line_list, redshift_pixel = trials.row[passed], trials.line_list[passed], trials.redshift_pixel[passed]
+    lsf_sigma = lsf_sigma_at(packed, redshift_pixel + OFFSET_PIXELS[line_list, trials.anchor[passed]])
+    half_width, is_sharp = observed_half_width(trials.intrinsic_variance[passed], lsf_sigma), zoomed.zoom[row] > 0
+    family, best = group_by_redshift(row, line_list, redshift_pixel, half_width, SAME_SYSTEM_PIXELS * ~is_sharp)
+    system = family
+    if is_sharp.any():
+        width_class = is_sharp * np.log(half_width / lsf_sigma) // np.log(CLOUD_WIDTH_RATIO)
+        kind = np.unique(np.column_stack((family, width_class)), axis=0, return_inverse=True)[1].ravel()
+        min_apart = np.where(is_sharp, CLOUD_HALF_WIDTHS * half_width, np.inf)
+        system, best = group_by_redshift(row, kind, redshift_pixel, np.zeros(row.size), min_apart)
+    return system, passed[best], family[best]
 
 
 @compiled

@@ -9,8 +9,10 @@ from qsoscan.networks import screen
 from qsoscan.networks.grid import PIXEL_KMS
 from qsoscan.physics.ions import ANCHORS, IS_GALACTIC, PARTNERS, ROLE, SCREENED, Role
 from qsoscan.search.config import MetalConfig
-from qsoscan.search.metals.detect.candidates import SIGMAS_PER_HALF_WIDTH, Candidates
+from qsoscan.search.metals.detect.candidates import Candidates
+from qsoscan.search.metals.detect.matched_filter import SIGMAS_PER_HALF_WIDTH
 from qsoscan.search.metals.detect.packed import PackedSpectra, lsf_sigma_at
+from qsoscan.search.metals.detect.zoomed import NARROWEST_VARIANCE, ZoomedSpectra, filter_at_own_resolution
 from qsoscan.search.metals.identify.line_lists import (
     DECOY,
     DECOY_FIRST_LINES,
@@ -19,7 +21,6 @@ from qsoscan.search.metals.identify.line_lists import (
     QUASAR_REDSHIFT_PIXEL,
     REAL,
 )
-from qsoscan.search.metals.identify.matched_filter import matched_filter
 
 # The Milky Way's gas moves no faster than this, and nothing else is blueshifted.
 MAX_GALACTIC_KMS = 200.0
@@ -56,13 +57,18 @@ class Trials(NamedTuple):
     screen_inputs: np.ndarray  # (trials, SCREEN_INPUTS)
 
 
-def make_trials(packed: PackedSpectra, candidates: Candidates, config: MetalConfig, decoys: bool = False) -> Trials:
+def make_trials(
+    packed: PackedSpectra, zoomed: ZoomedSpectra, candidates: Candidates, config: MetalConfig, decoys: bool = False
+) -> Trials:
     """The trials that are worth showing to the screen. With `decoys`, those of the decoy line list are added."""
     lsf_sigma = lsf_sigma_at(packed, candidates.centre)
-    variance = np.maximum((candidates.half_width / SIGMAS_PER_HALF_WIDTH) ** 2 - lsf_sigma**2, MIN_INTRINSIC_VARIANCE)
-    candidate_snr, _ = matched_filter(packed, candidates.row, candidates.centre[:, None], variance[:, None])
+    least = np.where(zoomed.zoom[candidates.row] > 0, NARROWEST_VARIANCE, MIN_INTRINSIC_VARIANCE)
+    variance = np.maximum((candidates.half_width / SIGMAS_PER_HALF_WIDTH) ** 2 - lsf_sigma**2, least)
+    candidate_snr, _ = filter_at_own_resolution(
+        packed, zoomed, candidates.row, candidates.centre[:, None], variance[:, None]
+    )
 
-    candidate, anchor, line_list = _promising_trials(packed, candidates, variance, config, decoys)
+    candidate, anchor, line_list = _promising_trials(packed, zoomed, candidates, variance, config, decoys)
     row, variance, anchor_snr = candidates.row[candidate], variance[candidate], candidate_snr.ravel()[candidate]
     redshift_pixel = candidates.centre[candidate] - OFFSET_PIXELS[line_list, ANCHORS[anchor]]
     infall_kms, recession_kms = _velocities_kms(redshift_pixel, packed.origin[row], packed.shift[row])
@@ -76,19 +82,26 @@ def make_trials(packed: PackedSpectra, candidates: Candidates, config: MetalConf
         infall_kms=infall_kms,
         snr=anchor_snr,
     )
-    snr, sensitivity = matched_filter(packed, row, _screened_centres(redshift_pixel, line_list), variance[:, None])
+    snr, sensitivity = filter_at_own_resolution(
+        packed, zoomed, row, _screened_centres(redshift_pixel, line_list), variance[:, None]
+    )
     screen_inputs = screen.encode_inputs(anchor_lines, snr, sensitivity)
     return Trials(row, ANCHORS[anchor], line_list, redshift_pixel, variance, anchor_snr, screen_inputs)
 
 
 def _promising_trials(
-    packed: PackedSpectra, candidates: Candidates, variance: np.ndarray, config: MetalConfig, decoys: bool
+    packed: PackedSpectra,
+    zoomed: ZoomedSpectra,
+    candidates: Candidates,
+    variance: np.ndarray,
+    config: MetalConfig,
+    decoys: bool,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The candidate, index into ANCHORS and line list of each possible trial that its partner does not rule out."""
     anchor = np.concatenate((np.arange(ANCHORS.size), DECOY_ANCHORS)) if decoys else np.arange(ANCHORS.size)
     line_list = np.where(np.arange(anchor.size) < ANCHORS.size, REAL, DECOY)
     partners = _partner_centres(packed, candidates, anchor, line_list, config.max_infall_kms)
-    snr, sensitivity = matched_filter(packed, candidates.row, partners, variance[:, None])
+    snr, sensitivity = filter_at_own_resolution(packed, zoomed, candidates.row, partners, variance[:, None])
     needs_no_partner = (candidates.core_logit[:, None] > CLEAR_LOGIT) & (IS_MAIN[anchor] | (sensitivity == 0))
     promising = (partners > NOWHERE) & (needs_no_partner | (snr >= MIN_PARTNER_SNR))
     candidate, column = np.divmod(np.flatnonzero(promising), anchor.size)

@@ -16,6 +16,8 @@ from qsoscan.search.metals.detect.packed import PackedSpectra
 
 # A biweight's reach over its standard deviation: the square root of 7.
 REACH_SIGMA = 2.65
+# The 5-95% interval of a Gaussian reaches this many sigma to either side.
+SIGMAS_PER_HALF_WIDTH = 1.645
 # Pixels summed at a time. LLVM would unroll a shorter loop instead of vectorising it.
 LANES = 32
 LANE_PIXELS = np.arange(LANES, dtype=np.float32)

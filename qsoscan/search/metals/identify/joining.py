@@ -1,0 +1,46 @@
+"""Joining what the judge accepted apart, but lies close enough to be one system: mostly the clouds of sharp spectra."""
+
+import numpy as np
+
+from qsoscan.physics.ions import TRANSITIONS
+from qsoscan.search.metals.detect.matched_filter import SIGMAS_PER_HALF_WIDTH
+from qsoscan.search.metals.detect.packed import PackedSpectra, lsf_sigma_at
+from qsoscan.search.metals.identify.grouping import SAME_SYSTEM_PIXELS, group_by_redshift
+from qsoscan.search.metals.identify.line_lists import OFFSET_PIXELS
+from qsoscan.search.metals.identify.systems import CandidateSystems
+
+
+def find_hosts(systems: CandidateSystems, assignments: np.ndarray) -> np.ndarray:
+    """For each of the ASSIGNMENT rows, the likeliest system that is near enough to take its own in."""
+    system, first, place = np.unique(assignments["system"], return_index=True, return_inverse=True)
+    order = np.lexsort((-assignments["system_logit"][first], systems.row[system]))
+    system = system[order]
+    anchor, line_list = systems.anchor[system], systems.line_list[system]
+    redshift_pixel = systems.centre[system, anchor] - OFFSET_PIXELS[line_list, anchor]
+    group, best = group_by_redshift(
+        systems.row[system], line_list, redshift_pixel, np.zeros(system.size), np.full(system.size, SAME_SYSTEM_PIXELS)
+    )
+    return system[best[group]][np.argsort(order)][place]
+
+
+def join_clouds(packed: PackedSpectra, systems: CandidateSystems, assignments: np.ndarray) -> np.ndarray:
+    """One assignment for each transition of each host, spanning the lines of all its clouds; in order of position."""
+    system = find_hosts(systems, assignments)
+    if np.array_equal(system, assignments["system"]):
+        return assignments
+    key = system * len(TRANSITIONS) + assignments["transition"]
+    order = np.lexsort((-assignments["probability"], key))
+    clouds, first = assignments.take(order), np.flatnonzero(np.diff(key[order], prepend=-1))
+    lines = clouds.take(first)
+    lines["system"] = system[order][first]
+    lines["strength_rank"] = np.maximum.reduceat(clouds["strength_rank"], first)
+    lines["detected"] = np.logical_or.reduceat(clouds["detected"], first)
+    lines["expected_snr"] = np.hypot.reduceat(clouds["expected_snr"], first)
+
+    several = np.diff(first, append=clouds.size) > 1
+    low = np.minimum.reduceat(clouds["centre"] - clouds["half_width"], first)[several]
+    high = np.maximum.reduceat(clouds["centre"] + clouds["half_width"], first)[several]
+    centre, half_width = (low + high) / 2, (high - low) / 2
+    lines["centre"][several], lines["half_width"][several] = centre, half_width
+    lines["intrinsic_variance"][several] = (half_width / SIGMAS_PER_HALF_WIDTH) ** 2 - lsf_sigma_at(packed, centre) ** 2
+    return lines.take(np.argsort(lines["centre"], kind="stable"))

@@ -24,7 +24,13 @@ def measure(sightline, *systems, unexplained=()):
         row["strength_rank"], row["expected_snr"], row["probability"], row["detected"] = rank, line.ew_kms, 0.9, True
     poor_continuum, assignments = np.zeros(1, bool), group_into_features(rows)
     return measure_lines(
-        sightline.gridded, sightline.continuum, poor_continuum, sightline.packed, sightline.unet_outputs, assignments
+        sightline.gridded,
+        sightline.continuum,
+        poor_continuum,
+        sightline.packed,
+        sightline.zoomed,
+        sightline.unet_outputs,
+        assignments,
     )
 
 

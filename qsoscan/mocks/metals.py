@@ -14,7 +14,7 @@ STEP_KMS = 4.0
 MIN_EW_REST = 0.03
 # The weak systems that only sharp spectra show. For each leading transition: their number per unit redshift, and
 # the range of their rest widths, over which the number above W falls as W to the power of WEAK_SLOPE.
-WEAK_SYSTEMS = {"CIV_1548": (13.0, 0.002, 0.3), "MgII_2796": (2.2, 0.005, 0.3)}
+WEAK_SYSTEMS = {"CIV_1548": (21.0, 0.0008, 0.3), "MgII_2796": (3.5, 0.002, 0.3)}
 WEAK_SLOPE = -0.45
 
 LINE = np.dtype(

@@ -67,7 +67,7 @@ def scan(
         identified = identify_lines(networks, packed, zoomed, outputs, candidates, config.metals, decoys)
 
     with timed("measure"):
-        lines, absorbers = measure_lines(gridded, winged.flux, continuum.poor, packed, outputs, identified)
+        lines, absorbers = measure_lines(gridded, winged.flux, continuum.poor, packed, zoomed, outputs, identified)
         coverage = join_coverage(metals.rows, damped.coverage.rows)
         spectra = spectrum_rows(prepared, coverage, continuum.poor, bals, np.full(len(gridded), np.nan))
         dlas = finish_dlas(damped, absorbers, bals.rows, spectra, config.dlas)

@@ -33,8 +33,8 @@ SPECTROGRAPHS = 240
 RESOLVING_POWERS = {(1000, 7000): 0.26, (7000, 14_000): 0.4, (14_000, 60_000): 0.26, (60_000, 150_000): 0.08}
 SPECTROGRAPH_Z_RANGES = {(0.6, 2.0): 0.1, (2.0, 4.0): 0.38, (4.0, 5.7): 0.17, (5.7, 7.4): 0.35}
 # Their median S/N per km/s at R = 10,000. It rises as this power of R, as sharper spectra are of brighter quasars.
-SPECTROGRAPH_SNR = 3.5
-SNR_POWER = 0.55
+SPECTROGRAPH_SNR = 5.0
+SNR_POWER = 0.9
 # Their batches have about this many pixels.
 BATCH_PIXELS = 330_000
 BARE_DAMPED = 0.6  # DLAs without metals in the mean spectrum: far too many, to give the DLA network examples

@@ -34,6 +34,7 @@ class ZoomedSpectra(NamedTuple):
     pixels: PackedSpectra  # as the matched filter takes them, against their local continua; with no U-Net inputs
     zoom: np.ndarray  # (spectra,) zoomed pixels to a packed pixel, or zero if the spectrum is not sharp
     offset: np.ndarray  # (spectra,)
+    continuum_factor: np.ndarray  # (packed pixels,) the local continuum over the fitted one
     typical_snr: np.ndarray  # (packed pixels,) of the matched filter of a typical line, at each one's centre
     noise_scale: np.ndarray  # (packed pixels,) by how much the errors were scaled to match that filter's scatter
 
@@ -103,7 +104,9 @@ def _lay_out(packed: PackedSpectra, sharp: list[int]) -> ZoomedSpectra:
         lsf_sigma = np.repeat(packed.lsf_sigma_pixels[first_cell[row] : stop_cell[row]] * zoom[row], zoom[row])
         pixels.lsf_sigma_pixels[first_cell[row] * zoom[row] + offset[row] // FOLD :][: lsf_sigma.size] = lsf_sigma
     size = packed.weight.size if sharp else 0
-    return ZoomedSpectra(pixels, zoom, offset, np.zeros(size, np.float32), np.ones(size, np.float32))
+    return ZoomedSpectra(
+        pixels, zoom, offset, np.ones(size, np.float32), np.zeros(size, np.float32), np.ones(size, np.float32)
+    )
 
 
 def _fill(zoomed: ZoomedSpectra, packed: PackedSpectra, row: int, spectrum: Spectra, continuum: np.ndarray) -> None:
@@ -117,6 +120,7 @@ def _fill(zoomed: ZoomedSpectra, packed: PackedSpectra, row: int, spectrum: Spec
     weight[is_hidden] = weighted_depth[is_hidden] = 0
 
     level, pixels = local_continuum(weight, weighted_depth, zoom), zoomed.pixels
+    zoomed.continuum_factor[own] = level[zoom // 2 :: zoom]
     own_zoomed = slice(pixels.search_start[row], pixels.search_stop[row])
     pixels.weight[own_zoomed] = weight * level**2
     pixels.weighted_depth[own_zoomed] = level * (weighted_depth - weight * (1 - level))

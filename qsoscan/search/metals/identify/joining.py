@@ -7,25 +7,25 @@ from qsoscan.search.metals.detect.matched_filter import SIGMAS_PER_HALF_WIDTH
 from qsoscan.search.metals.detect.packed import PackedSpectra, lsf_sigma_at
 from qsoscan.search.metals.identify.grouping import SAME_SYSTEM_PIXELS, group_by_redshift
 from qsoscan.search.metals.identify.line_lists import OFFSET_PIXELS
-from qsoscan.search.metals.identify.systems import CandidateSystems
 
 
-def find_hosts(systems: CandidateSystems, assignments: np.ndarray) -> np.ndarray:
+def find_hosts(assignments: np.ndarray) -> np.ndarray:
     """For each of the ASSIGNMENT rows, the likeliest system that is near enough to take its own in."""
-    system, first, place = np.unique(assignments["system"], return_index=True, return_inverse=True)
-    order = np.lexsort((-assignments["system_logit"][first], systems.row[system]))
-    system = system[order]
-    anchor, line_list = systems.anchor[system], systems.line_list[system]
-    redshift_pixel = systems.centre[system, anchor] - OFFSET_PIXELS[line_list, anchor]
-    group, best = group_by_redshift(
-        systems.row[system], line_list, redshift_pixel, np.zeros(system.size), np.full(system.size, SAME_SYSTEM_PIXELS)
-    )
-    return system[best[group]][np.argsort(order)][place]
+    by_strength = np.argsort(-assignments["expected_snr"] * assignments["probability"], kind="stable")
+    system, first = np.unique(assignments["system"][by_strength], return_index=True)
+    strongest = assignments.take(by_strength[first])
+    order = np.lexsort((-strongest["system_logit"], strongest["row"]))
+    row, line_list = strongest["row"][order], strongest["line_list"][order].astype(np.int64)
+    redshift_pixel = strongest["centre"][order] - OFFSET_PIXELS[line_list, strongest["transition"][order]]
+    min_apart = np.full(system.size, SAME_SYSTEM_PIXELS)
+    group, best = group_by_redshift(row, line_list, redshift_pixel, strongest["half_width"][order], min_apart)
+    host = np.empty_like(system)
+    host[order] = system[order[best[group]]]
+    return host[np.searchsorted(system, assignments["system"])]
 
 
-def join_clouds(packed: PackedSpectra, systems: CandidateSystems, assignments: np.ndarray) -> np.ndarray:
-    """One assignment for each transition of each host, spanning the lines of all its clouds; in order of position."""
-    system = find_hosts(systems, assignments)
+def join_clouds(packed: PackedSpectra, assignments: np.ndarray, system: np.ndarray) -> np.ndarray:
+    """One assignment for each transition of each host `system`, spanning its clouds' lines; in order of position."""
     if np.array_equal(system, assignments["system"]):
         return assignments
     key = system * len(TRANSITIONS) + assignments["transition"]

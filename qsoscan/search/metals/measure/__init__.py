@@ -10,6 +10,7 @@ import numpy as np
 
 from qsoscan.jit import compiled
 from qsoscan.search.metals.detect.packed import PackedSpectra
+from qsoscan.search.metals.detect.zoomed import ZoomedSpectra
 from qsoscan.search.metals.measure.absorbers import absorber_rows
 from qsoscan.search.metals.measure.blends import separate_lines
 from qsoscan.search.metals.measure.features import feature_shares, measure_features
@@ -23,6 +24,7 @@ def measure_lines(
     continuum: np.ndarray,
     poor_continuum: np.ndarray,
     packed: PackedSpectra,
+    zoomed: ZoomedSpectra,
     unet_outputs: np.ndarray,
     assignments: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -33,7 +35,7 @@ def measure_lines(
     assignments: ASSIGNMENT rows, from `identify_lines`.
     """
     primaries, share = assignments.compress(assignments["primary"]), feature_shares(assignments)
-    measured, pixels = measure_features(gridded, continuum, packed, unet_outputs, primaries)
+    measured, pixels = measure_features(gridded, continuum, packed, zoomed, unet_outputs, primaries)
     flags = feature_flags(gridded, primaries, measured, share[assignments["primary"]], poor_continuum)
     is_listed = primaries["detected"] & (measured["ew_kms"] > 0)
     own = separate_lines(assignments, share, measured, pixels, packed.origin)

@@ -9,7 +9,7 @@ from qsoscan.networks.grid import PIXEL_KMS
 from qsoscan.physics.atomic import C_KMS
 from qsoscan.physics.ions import ION_OF, IONS, REST_WAVE
 from qsoscan.search.flags import is_associated, raise_flag
-from qsoscan.search.metals.detect.candidates import SIGMAS_PER_HALF_WIDTH
+from qsoscan.search.metals.detect.matched_filter import SIGMAS_PER_HALF_WIDTH
 from qsoscan.search.metals.detect.packed import PackedSpectra, lsf_sigma_at
 from qsoscan.search.metals.identify.line_lists import OFFSET_PIXELS, REAL
 from qsoscan.search.metals.measure.blends import OwnLines

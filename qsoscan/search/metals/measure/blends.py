@@ -10,7 +10,7 @@ import numpy as np
 
 from qsoscan.jit import compiled
 from qsoscan.physics.ions import ION_OF, OSCILLATOR, REST_WAVE
-from qsoscan.search.metals.detect.candidates import SIGMAS_PER_HALF_WIDTH
+from qsoscan.search.metals.detect.matched_filter import SIGMAS_PER_HALF_WIDTH
 from qsoscan.search.metals.measure import blend_fit
 from qsoscan.search.metals.measure.blend_fit import CENTRE, LN_AREA, LN_SIGMA, PARAMETERS, Prior, fit_blend
 from qsoscan.search.metals.measure.pixels import WindowPixels

@@ -5,9 +5,10 @@ import numpy as np
 from qsoscan.networks.grid import CELLS, FOLD, PIXEL_KMS
 from qsoscan.physics.atomic import C_KMS
 from qsoscan.search.metals.detect.packed import PackedSpectra, lsf_sigma_at
+from qsoscan.search.metals.detect.zoomed import ZoomedSpectra
 from qsoscan.search.metals.measure.pixels import WindowPixels, Windows, read_windows
 from qsoscan.search.metals.measure.sums import WindowSums, sum_windows
-from qsoscan.search.metals.measure.windows import choose_windows, read_flanks
+from qsoscan.search.metals.measure.windows import adopt_local_continuum, choose_windows, read_flanks
 from qsoscan.search.preprocess.resample import Gridded
 
 # Below this S/N a centroid is noisier than the networks' estimate of the centre, and gives way to it.
@@ -41,7 +42,12 @@ MEASUREMENT = np.dtype(
 
 
 def measure_features(
-    gridded: Gridded, continuum: np.ndarray, packed: PackedSpectra, unet_outputs: np.ndarray, primaries: np.ndarray
+    gridded: Gridded,
+    continuum: np.ndarray,
+    packed: PackedSpectra,
+    zoomed: ZoomedSpectra,
+    unet_outputs: np.ndarray,
+    primaries: np.ndarray,
 ) -> tuple[np.ndarray, WindowPixels]:
     """Each feature's MEASUREMENT and pixels, from its primary ASSIGNMENT and the (spectra, CELLS) `continuum`."""
     # Copies, as the compiled loops want contiguous arrays.
@@ -50,6 +56,8 @@ def measure_features(
     )
     start, stop = choose_windows(packed, centre, half_width)
     flanks = read_flanks(packed, unet_outputs, start, stop, in_trough)
+    if (is_sharp := zoomed.zoom[row] > 0).any():
+        adopt_local_continuum(flanks, packed, zoomed, centre, is_sharp)
     origin = packed.origin[row]
     windows = Windows(row, start - origin, stop - origin, centre - origin, half_width, flanks.continuum_factor)
     pixels = read_windows(gridded, continuum, windows)
@@ -60,7 +68,7 @@ def measure_features(
     measured["centre"] = _best_centre(windows, sums)
     measured["wave"] = gridded.observed_wave(row, measured["centre"])
     measured["ew_kms"], measured["ew_err_kms"] = sums.ew_kms, sums.ew_err_kms
-    measured["continuum_err_kms"] = _continuum_error_kms(continuum, windows, sums, flanks.continuum_error)
+    measured["continuum_err_kms"] = _continuum_error_kms(continuum, windows, sums, flanks.continuum_error, is_sharp)
     measured["tau_kms"], measured["tau_err_kms"] = sums.tau_kms, sums.tau_err_kms
     measured["intrinsic_variance_kms2"] = (
         np.maximum(sums.variance - lsf_sigma_at(packed, centre) ** 2, 0) * PIXEL_KMS**2
@@ -87,10 +95,10 @@ def _best_centre(windows: Windows, sums: WindowSums) -> np.ndarray:
 
 
 def _continuum_error_kms(
-    continuum: np.ndarray, windows: Windows, sums: WindowSums, flank_error: np.ndarray
+    continuum: np.ndarray, windows: Windows, sums: WindowSums, flank_error: np.ndarray, follows_bends: np.ndarray
 ) -> np.ndarray:
     """The continuum's fractional error, from the flanks and from its bend, times the light left in the window."""
     row, cell = windows.row, (windows.centre // FOLD).astype(np.int64).clip(BEND_CELLS, CELLS - 1 - BEND_CELLS)
     bend = (continuum[row, cell - BEND_CELLS] + continuum[row, cell + BEND_CELLS]) / (2 * continuum[row, cell]) - 1
     light_kms = np.maximum((windows.stop - windows.start) * PIXEL_KMS - sums.ew_kms, 0)
-    return np.sqrt(flank_error**2 + (BEND_ERROR * bend) ** 2) * light_kms
+    return np.sqrt(flank_error**2 + (BEND_ERROR * bend * ~follows_bends) ** 2) * light_kms

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from qsoscan.jit import compiled
-from qsoscan.search.metals.detect.candidates import SIGMAS_PER_HALF_WIDTH
+from qsoscan.search.metals.detect.matched_filter import SIGMAS_PER_HALF_WIDTH
 from qsoscan.search.metals.measure.pixels import WindowPixels, Windows
 
 # The model of a black core lets this much through, which limits its optical depth to 3.

@@ -8,6 +8,7 @@ from qsoscan.jit import compiled
 from qsoscan.networks.grid import FOLD
 from qsoscan.networks.lines import CORE_LOGIT, TROUGH_LOGIT
 from qsoscan.search.metals.detect.packed import PackedSpectra
+from qsoscan.search.metals.detect.zoomed import ZoomedSpectra
 
 # A window starts this far to either side, which holds 99% of a Gaussian.
 WINDOW_HALF_WIDTHS = 1.55
@@ -34,6 +35,8 @@ ERROR_FLOOR = 0.003
 TROUGH_ERROR_FLOOR = 0.06
 # Flanks also hold lines too weak to see, and miss what the continuum does between them.
 FLANK_ERROR_FACTOR = 2.0
+# A sharp spectrum's local continuum rests on the pixels about this near, and has this error besides their noise.
+LOCAL_PIXELS, LOCAL_ERROR_FLOOR = 6, 0.0015
 
 
 class Flanks(NamedTuple):
@@ -118,3 +121,14 @@ def read_flanks(
             own_weight += weights[np.uint64(inside)]
         excess_variance[line] = nearby_weight / (last - first + 2 * reach) / (own_weight / (last - first) + 1e-9)
     return Flanks(factor, error, excess_variance)
+
+
+def adopt_local_continuum(
+    flanks: Flanks, packed: PackedSpectra, zoomed: ZoomedSpectra, centre: np.ndarray, is_sharp: np.ndarray
+) -> None:
+    """In `flanks`, give the features of sharp spectra the continuum against which they were found."""
+    pixel = centre[is_sharp].astype(np.int64)
+    nearby_weight = packed.weight[pixel[:, None] + np.arange(-LOCAL_PIXELS, LOCAL_PIXELS + 1)].sum(axis=1)
+    error = np.sqrt(LOCAL_ERROR_FLOOR**2 + 1 / (nearby_weight + FITTED_CONTINUUM_ERROR**-2))
+    flanks.continuum_factor[is_sharp] = np.maximum(zoomed.continuum_factor[pixel], MIN_CONTINUUM_FACTOR)
+    flanks.continuum_error[is_sharp] = error / flanks.continuum_factor[is_sharp]

@@ -15,8 +15,9 @@ FLAGS = (
 @options.catalog
 @click.option("-o", "--output", type=options.NEW_FILE, required=True, help="File to write.")
 @click.option(
-    "--format", "kind", type=click.Choice(["fits", "csv", "dlacat", "balcat"]),
-    help="Format to write; `dlacat` and `balcat` are masks for picca and qsonic.  [default: by the file's name]",
+    "--format", "kind", type=click.Choice(["fits", "csv", "dlacat", "balcat", "vpfit"]),
+    help="Format to write; `dlacat` and `balcat` are masks for picca and qsonic, and `vpfit` is one system's "
+    "starting guesses.  [default: by the file's name]",
 )  # fmt: skip
 @click.option(
     "--table",
@@ -26,6 +27,7 @@ FLAGS = (
     help="A table to write. May be repeated.  [default: all for fits; absorbers for csv]",
 )
 @click.option("--quasars", type=options.EXISTING_FILE, help="The quasar catalog that picca or qsonic will be given.")
+@click.option("--system", type=int, help="The system to write for VPFIT, by its key in `absorbers`.")
 @click.option("--min-probability", type=click.FloatRange(0, 1), help="Keep detections of at least this probability.")
 @click.option("--min-snr", type=float, help="Keep rows from spectra of at least this S/N per pixel.")
 @click.option("--min-ew", type=float, help="Keep absorbers of at least this rest equivalent width, in Angstrom.")
@@ -35,6 +37,7 @@ FLAGS = (
     "--without", "without_flags", type=click.Choice(FLAGS, case_sensitive=False), multiple=True, metavar="FLAG",
     help="Leave out rows with this flag, such as ASSOCIATED. May be repeated.",
 )  # fmt: skip
+@options.archive
 @options.overwrite
 def export(**settings: Any) -> None:
     """Write CATALOG in another format. Nothing is cut unless an option says so."""

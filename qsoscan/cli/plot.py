@@ -14,13 +14,18 @@ from qsoscan.cli import options
 )
 @click.option("--system", type=int, help="Draw the system of this key in `absorbers`, as a velocity stack.")
 @click.option("--forest", is_flag=True, help="Draw the forest with its Voigt model.")
+@click.option("--dlas", is_flag=True, help="Draw the spectrum's DLAs with their damped profiles.")
 @click.option(
     "--range", "span", type=(float, float), metavar="MIN MAX", help="Observed wavelengths to draw, in Angstrom."
 )
+@click.option(
+    "--velocity", "velocities", type=(float, float), metavar="MIN MAX",
+    help="Velocities to draw for --system or --dlas, in km/s.  [default: to suit the absorber and the resolution]",
+)  # fmt: skip
 @options.archive
 @options.overwrite
 def plot(**settings: Any) -> None:
-    """Draw a spectrum with its continuum and lines, a system, or a forest.
+    """Draw a spectrum with its continuum and lines, or the fit of a system, its DLAs or its forest.
 
     ID is a spectrum's id, TARGETID or file name.
     """

@@ -10,6 +10,7 @@ import numpy as np
 
 from qsoscan.catalog.stored import StoredCatalog
 from qsoscan.errors import SetupError
+from qsoscan.physics.atomic import C_KMS, FWHM_PER_SIGMA
 from qsoscan.physics.rest_grid import RestGrid
 from qsoscan.readers.lists.keys import file_key, file_keys
 from qsoscan.run.archive import Archive
@@ -20,6 +21,8 @@ from qsoscan.search.continuum.packing import unpack_continua
 from qsoscan.search.preprocess.cleaning import clean
 from qsoscan.spectra import Spectra
 from qsoscan.statistics.quasars import Quasars
+
+Span = tuple[float, float]
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,18 @@ class Observed:
     @property
     def title(self) -> str:
         return f"{self.row['id'].decode()} ({self.row['survey'].decode()}), z = {self.row['z_qso']:.3f}"
+
+    def pixels_about(self, centre: float, span_kms: Span) -> slice:
+        """Those within a range of velocity about an observed wavelength."""
+        return slice(*np.searchsorted(self.wave, centre * np.exp(np.array(span_kms) / C_KMS)).tolist())
+
+    def normalised(self, pixels: slice) -> tuple[np.ndarray, np.ndarray]:
+        """The flux and its error over the continuum. They are NaN where that is not positive."""
+        continuum = np.where(self.continuum[pixels] > 0, self.continuum[pixels], np.nan)
+        return self.flux[pixels] / continuum, self.error[pixels] / continuum
+
+    def fwhm_kms(self, wave: float) -> float:
+        return FWHM_PER_SIGMA * float(np.interp(wave, self.wave, self.lsf_sigma_kms))
 
 
 def stored_continua(batch: Spectra, continua: np.ndarray, forest_continua: np.ndarray, grid: RestGrid) -> np.ndarray:

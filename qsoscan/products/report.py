@@ -18,7 +18,9 @@ from qsoscan.outputs import new_file, refuse_existing
 from qsoscan.plotting import as_png
 from qsoscan.products.observed import Observations
 from qsoscan.products.plots.overview import draw_distributions, draw_wavelengths
-from qsoscan.products.plots.spectra import draw_system
+from qsoscan.products.plots.systems import draw_thumbnail
+from qsoscan.products.profiles import Profiles
+from qsoscan.products.system import System
 from qsoscan.run.archive import StaleSpectra
 
 GALLERY_SIZE, BORDERLINE_SHARE = 8, 0.03
@@ -119,7 +121,7 @@ def _galleries(catalog: StoredCatalog, directory: Path | None) -> str:
         for system in np.sort(rng.choice(pool, min(pool.size, GALLERY_SIZE), replace=False)).tolist():
             try:
                 key = catalog.spectrum_of_system(system)
-                figure = draw_system(spectra().spectrum(key), catalog.tables_of(key), system, 3, (3.9, 1.05))
+                figure = draw_thumbnail(System(Profiles(spectra().spectrum(key), catalog.tables_of(key)), system))
                 images.append(_image(figure, f"System {system}", dpi=85))
             except StaleSpectra:
                 raise

@@ -1,5 +1,6 @@
 """How the forest network learns."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -11,7 +12,7 @@ from keras import ops
 from qsoscan.evaluation.forest_labels import label_forest
 from qsoscan.mocks.fields import smooth_noise
 from qsoscan.mocks.forest_files import list_forest_files, read_forest_file
-from qsoscan.mocks.forests import ALL_FORESTS, draw_forest_mock
+from qsoscan.mocks.forests import ALL_FORESTS, ForestPopulation, draw_forest_mock
 from qsoscan.mocks.sightlines import Stream
 from qsoscan.networks.forest import (
     FOLD,
@@ -58,6 +59,9 @@ VALIDATION_STRIDE = 10
 PARAMETER_LOSS_WEIGHT = 0.2
 CONTINUUM_LOSS_WEIGHT = 0.03
 
+# For `train --like`: draws the population in place of POPULATIONS.
+Like = Callable[[np.random.Generator], ForestPopulation] | None
+
 
 def recipe(networks: Networks, mocks: Path | None = None) -> Recipe:
     files = list_forest_files(mocks) if mocks else []
@@ -69,13 +73,13 @@ def recipe(networks: Networks, mocks: Path | None = None) -> Recipe:
     )  # fmt: skip
 
 
-def _draw(files: list[Path], rng: np.random.Generator) -> tuple[Spectra, np.ndarray, np.ndarray]:
+def _draw(files: list[Path], rng: np.random.Generator, like: Like) -> tuple[Spectra, np.ndarray, np.ndarray]:
     """A spectrum, its true continuum and its labels."""
     if files:
         validating = np.ravel(rng.bit_generator.seed_seq.entropy)[0] == Stream.VALIDATION  # type: ignore[attr-defined]
         own = [file for index, file in enumerate(files) if (index % VALIDATION_STRIDE == 0) == validating]
         return read_forest_file(own[rng.integers(len(own))])
-    population = POPULATIONS[rng.choice(len(POPULATIONS), p=POPULATION_SHARES)]
+    population = like(rng) if like else POPULATIONS[rng.choice(len(POPULATIONS), p=POPULATION_SHARES)]
     mock = draw_forest_mock(rng, replace(population, max_roughness=MAX_ROUGHNESS, max_proximity_kms=MAX_PROXIMITY_KMS))
     return mock.spectrum, mock.continuum, label_forest(mock)
 
@@ -87,10 +91,10 @@ class Labelled(NamedTuple):
     labels: np.ndarray
 
 
-def _draw_forest(files: list[Path], rng: np.random.Generator) -> Labelled:
+def _draw_forest(files: list[Path], rng: np.random.Generator, like: Like = None) -> Labelled:
     forest = None
     while forest is None:
-        spectrum, true_continuum, labels = _draw(files, rng)
+        spectrum, true_continuum, labels = _draw(files, rng, like)
         forest = cut_forest(spectrum, 0)
     return Labelled(spectrum, forest, true_continuum, labels)
 

@@ -1,6 +1,6 @@
 """From a request to train a network to a running loop."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
@@ -9,7 +9,7 @@ from qsoscan.errors import SetupError
 from qsoscan.networks.contract import Contract
 from qsoscan.networks.devices import place
 from qsoscan.networks.registry import find_contract
-from qsoscan.networks.store import file_stem, load_network
+from qsoscan.networks.store import StoredNetwork, file_stem, load_network
 from qsoscan.parallel.local import available_cores
 from qsoscan.search.inference import Networks, load_networks
 from qsoscan.training import paper
@@ -19,6 +19,7 @@ from qsoscan.training.recipe import Recipe
 # A GPU needs larger batches of these small networks to be busy, and so uses each mock more often.
 GPU_BATCH_FACTOR = 6
 GPU_REUSE_FACTOR = 3
+PATIENCE = 8  # checks with no gain that end a run, unless the user says otherwise
 
 
 def start_session(network: str, architecture: str, directory: Path, mocks: Path | None = None) -> Recipe:
@@ -27,9 +28,16 @@ def start_session(network: str, architecture: str, directory: Path, mocks: Path 
         raise SetupError("only the forest network learns from --mocks")
     contract = find_contract(network, architecture)
     directory.mkdir(parents=True, exist_ok=True)
-    placement = place(precision="float32", threads=available_cores())
-    recipe = find_recipe(contract, directory, mocks)
-    if placement.device == "cpu":
+    device = bind_device()
+    return suit_to_device(find_recipe(contract, directory, mocks), device)
+
+
+def bind_device() -> str:
+    return place(precision="float32", threads=available_cores()).device
+
+
+def suit_to_device(recipe: Recipe, device: str) -> Recipe:
+    if device == "cpu":
         return recipe
     return replace(
         recipe, workers=available_cores() - 1, batch_size=GPU_BATCH_FACTOR * recipe.batch_size,
@@ -38,13 +46,15 @@ def start_session(network: str, architecture: str, directory: Path, mocks: Path 
 
 
 def find_recipe(contract: Contract, directory: Path | None, mocks: Path | None = None) -> Recipe:
-    """A lean network's comes from `recipe(networks)` in the module of this package that bears its name.
-
-    That is given the networks that it is trained behind: those in `directory`, or else the shipped ones.
-    """
+    """A lean network is trained behind the networks in `directory`, or else the shipped ones."""
     if contract.architecture == "paper":
         return paper.RECIPES[contract.name]()
-    networks = Networks(load_networks(directory, contract.trained_behind))
+    return recipe_behind(contract, load_networks(directory, contract.trained_behind), mocks)
+
+
+def recipe_behind(contract: Contract, stored: Mapping[str, StoredNetwork], mocks: Path | None = None) -> Recipe:
+    """It comes from `recipe(networks)` in the module of this package that bears the network's name."""
+    networks = Networks({name: stored[name] for name in contract.trained_behind})
     module = import_module(f"qsoscan.training.{contract.name}")
     recipe = module.recipe(networks, mocks) if mocks else module.recipe(networks)
     return replace(recipe, trained_behind={name: one.card["sha256"] for name, one in networks.stored.items()})
@@ -56,7 +66,7 @@ def train_network(
     directory: Path,
     minutes: float,
     seed: int,
-    patience: int,
+    patience: int | None,
     start_from: Path | None,
     learning_rate: float | None,
     mocks: Path | None,
@@ -75,4 +85,4 @@ def train_network(
         raise SetupError(f"{stem.name} has no size {min(unknown)!r}; it has {', '.join(sizes) or 'none'}")
     recipe = replace(recipe, hyperparameters=dict(hyperparameters), learning_rate=learning_rate or recipe.learning_rate)
     start = load_network(start_from, network, architecture) if start_from else None
-    return train(recipe, directory, minutes, seed, patience, start)
+    return train(recipe, directory, minutes, seed, patience or PATIENCE, start)

@@ -7,8 +7,12 @@ from dataclasses import replace
 import h5py
 import numpy as np
 import pytest
+from conftest import search_files
 
 from qsoscan import api
+from qsoscan.catalog.schema import Flag
+from qsoscan.evaluation.real_scores import each_quasar
+from qsoscan.evaluation.redshift_scores import ANY_MISTAKE, AS_GIVEN, flags_by_mistake, is_flagged_at, score_flags
 from qsoscan.mocks.forests import STANDARD_FORESTS, forest_mocks
 from qsoscan.mocks.sightlines import Population, mock_batches
 from qsoscan.networks.grid import CELLS, FIRST_SEARCHED_CELL
@@ -16,10 +20,16 @@ from qsoscan.physics.atomic import C_KMS
 from qsoscan.physics.rest_grid import SEARCH_GRID
 from qsoscan.physics.voigt import damped_transmission
 from qsoscan.products.observed import stored_continua
+from qsoscan.readers.lists.redshifts import RedshiftTable
+from qsoscan.run.feed import ReadOptions
+from qsoscan.search.continuum.doubts import lacks_forest
+from qsoscan.search.continuum.fit import choose_continuum, fit_continuum
 from qsoscan.search.continuum.native import native_continuum
 from qsoscan.search.continuum.packing import _pack
 from qsoscan.search.continuum.residual_filter import follow_residuals
+from qsoscan.search.continuum.rivals import has_rival_redshift
 from qsoscan.search.prepare import prepare
+from qsoscan.search.preprocess.cleaning import clean
 from qsoscan.search.scan import scan
 
 Z_QSO = 3.0
@@ -89,3 +99,61 @@ def test_a_catalog_is_unpacked_on_its_own_grid(archive_catalog, tmp_path):
         spectrum = catalog.spectrum(row[0])
     ratio = spectrum["continuum"] / true_continuum(spectrum["wave"].value / (1 + spectrum.meta["z_qso"]))
     assert np.asarray(ratio / np.median(ratio)) == pytest.approx(1, abs=0.01)  # the file's unit of flux is arbitrary
+
+
+def mock_spectra(z_range, count=30):
+    return next(mock_batches(Population("sdss", z_range, 8.0), count, seed=21)).spectra
+
+
+def test_a_distant_quasar_must_have_a_forest(networks):
+    def share_lacking(spectra):
+        cells = prepare([spectra]).cells
+        return lacks_forest(cells, fit_continuum(networks, cells).flux, spectra.z_qso).mean()
+
+    nearby = mock_spectra((1.6, 2.0))
+    assert share_lacking(mock_spectra((5.0, 6.0))) == 0
+    assert share_lacking(replace(nearby, z_qso=(1 + nearby.z_qso) * 2798.75 / 1215.67 - 1)) > 0.9
+
+
+def test_a_line_taken_for_mg_ii_is_told_by_the_rest_of_the_spectrum(networks):
+    nearby, distant = mock_spectra((0.45, 0.8)), mock_spectra((1.7, 2.2))
+    prepared = prepare([nearby, replace(distant, z_qso=(1 + distant.z_qso) * 1549.06 / 2798.75 - 1)])
+    has_rival = has_rival_redshift(networks, prepared.gridded, np.arange(60) != 59, prepared.config.continuum)
+    assert has_rival[:30].sum() <= 1 and has_rival[30:].sum() >= 26 and not has_rival[59]
+
+
+def test_a_normalised_spectrum_is_never_flagged(networks):
+    mocks = next(mock_batches(Population("sdss", (0.5, 5.5), 8.0), 10, seed=22))
+    assert not choose_continuum(networks, prepare([mocks.spectra.divided_by(mocks.continuum)])).poor.any()
+
+
+def cleaned_quasars(paths, redshifts):
+    for _, spectrum in each_quasar(list(map(str, paths)), ReadOptions(RedshiftTable(redshifts))):
+        clean(spectrum)
+        yield spectrum
+
+
+def test_real_quasars_are_flagged_only_with_a_misidentified_line(networks, real_data):
+    flags = [
+        flags_by_mistake(networks, spectrum)
+        for name in ("quasars", "xqr30")
+        for spectrum in cleaned_quasars([real_data / name], real_data / f"labels/{name}_redshifts.csv")
+    ]
+    scores = score_flags(flags)
+    assert scores[AS_GIVEN]["spectra"] == 324 and scores[AS_GIVEN]["flagged"] <= 0.02
+    assert scores[ANY_MISTAKE]["flagged"] >= 0.95 and scores["Ly-alpha taken for Mg II"]["flagged"] >= 0.95
+
+
+def test_real_stars_and_galaxies_are_flagged_at_any_redshift(networks, real_data, tmp_path):
+    names = "0266-51602-0013 0266-51602-0107 3655-55240-0660 4055-55359-0001 4055-55359-0006 4055-55359-0012"
+    paths = [real_data / f"sdss/spec-{name}.fits" for name in names.split()]
+    paths += [real_data / "sdss/spSpec-51699-0349-514.fit", *real_data.glob("other/spec-*")]
+    (table := tmp_path / "z.csv").write_text("file,z\n" + "".join(f"{path},2.5\n" for path in paths))
+    flagged = [is_flagged_at(networks, one, np.geomspace(1.5, 7.5, 20) - 1) for one in cleaned_quasars(paths, table)]
+    assert len(flagged) == 9 and np.mean(flagged) >= 0.95
+
+
+@pytest.mark.parametrize("name", ["10742-58198-0490", "6695-56628-0232"])
+def test_a_pipelines_own_wrong_redshift_is_flagged(networks, real_data, name):
+    (spectrum,) = search_files(networks, real_data / f"sdss/spec-{name}.fits")["spectra"]
+    assert spectrum["flags"] & Flag.POOR_CONTINUUM

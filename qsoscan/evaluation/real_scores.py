@@ -13,6 +13,7 @@ from qsoscan.errors import SetupError
 from qsoscan.evaluation.continuum_scores import on_native_pixels
 from qsoscan.evaluation.dla_scores import STRONG_LINE_SNR
 from qsoscan.evaluation.injection import DOUBLETS, inject_doublets, score_injections
+from qsoscan.evaluation.redshift_scores import flags_by_mistake, score_flags
 from qsoscan.evaluation.scores import ratio
 from qsoscan.run.feed import Feed, FileRecord, ReadOptions
 from qsoscan.search.continuum.fit import choose_continuum
@@ -30,7 +31,7 @@ LINES, SYSTEMS = f"lines above S/N {STRONG_LINE_SNR:g}", "CIV + MgII systems"
 def score_real_spectra(networks: Networks, inputs: Sequence[str], options: ReadOptions, seed: int) -> dict[str, Any]:
     rng = np.random.default_rng(seed)
     counts = {search: Counter[str]() for search in ("real", "mirrored", "decoy")}
-    injections = []
+    injections, flags = [], []
     for _, spectrum in each_quasar(inputs, options):
         prepared = prepare([spectrum])
         continuum = choose_continuum(networks, prepared)
@@ -40,6 +41,7 @@ def score_real_spectra(networks: Networks, inputs: Sequence[str], options: ReadO
         level = on_native_pixels(prepared.gridded, continuum.flux)
         for search, found in ({"real": tables} | search_null_tests(networks, prepared, continuum)).items():
             counts[search] += _count(found)
+        flags.append(flags_by_mistake(networks, spectrum))
         injections.append(inject_doublets(networks, spectrum, level, rng))
     if not injections:
         raise SetupError("no quasar in the input could be searched for metals")
@@ -50,6 +52,7 @@ def score_real_spectra(networks: Networks, inputs: Sequence[str], options: ReadO
     return {
         "null tests": null_tests,
         f"doublets injected into {len(injections)} spectra": score_injections(np.concatenate(injections)),
+        "POOR_CONTINUUM": score_flags(flags),
     }
 
 

@@ -15,6 +15,14 @@ class CleaningConfig:
 
 
 @dataclass(frozen=True)
+class ContinuumConfig:
+    # The network's mean vote for a wrong redshift, which is a quarter of its log odds. Real quasars get about -2.7.
+    max_vote: float = -0.75
+    # A low redshift is wrong too if, at a rival one, the vote is below this.
+    max_rival_vote: float = -2.1
+
+
+@dataclass(frozen=True)
 class DlaConfig:
     # Low, because near the least column the probability is mostly doubt about which side of it the system lies.
     min_probability: float = 0.25
@@ -100,6 +108,7 @@ class ComponentConfig:
 @dataclass(frozen=True)
 class SearchConfig:
     cleaning: CleaningConfig = CleaningConfig()
+    continuum: ContinuumConfig = ContinuumConfig()
     dlas: DlaConfig = DlaConfig()
     bals: BalConfig = BalConfig()
     metals: MetalConfig = MetalConfig()

@@ -7,8 +7,6 @@ from qsoscan.networks.cells import Cells
 from qsoscan.networks.grid import FIRST_SEARCHED_CELL, FOLD, PIXEL_KMS, rest_pixel
 from qsoscan.physics.atomic import C_KMS, LYMAN_ALPHA
 
-# The mean of the network's votes, over the cells with data past Ly-alpha, must pass this.
-MIN_MEAN_VOTE = 0.0
 # Fewer cells than this, 5000 km/s, show too little of a quasar to vote on.
 MIN_VOTING_CELLS = 16
 # Beyond this redshift the forest leaves under 40% of the light on average,
@@ -22,10 +20,10 @@ LAST_FOREST_CELL = int(rest_pixel(1170.0)) // FOLD
 LYMAN_ALPHA_CELL = rest_pixel(LYMAN_ALPHA) / FOLD
 
 
-def is_outvoted(wrong_redshift_vote: np.ndarray, cells: Cells) -> np.ndarray:
-    """Whether the continuum network takes each spectrum for something else."""
+def mean_votes(wrong_redshift_vote: np.ndarray, cells: Cells) -> np.ndarray:
+    """Each spectrum's vote for a wrong redshift, for each cell with data past Ly-alpha; NaN if there are too few."""
     voters = np.count_nonzero(cells.weight[:, FIRST_SEARCHED_CELL:] > 0, axis=1)
-    return (voters >= MIN_VOTING_CELLS) & (wrong_redshift_vote > MIN_MEAN_VOTE * voters)
+    return wrong_redshift_vote / np.where(voters >= MIN_VOTING_CELLS, voters, np.nan)
 
 
 @compiled

@@ -6,8 +6,10 @@ import numpy as np
 
 from qsoscan.networks.cells import Cells
 from qsoscan.networks.continuum import decode_outputs, encode_inputs
-from qsoscan.search.continuum.doubts import is_outvoted, lacks_forest
+from qsoscan.search.config import DEFAULT_CONFIG, ContinuumConfig
+from qsoscan.search.continuum.doubts import lacks_forest, mean_votes
 from qsoscan.search.continuum.residual_filter import follow_residuals
+from qsoscan.search.continuum.rivals import has_rival_redshift
 from qsoscan.search.inference import Networks
 from qsoscan.search.prepare import Prepared
 
@@ -22,19 +24,21 @@ class Continuum:
     unabsorbed_weight: np.ndarray
 
 
-def fit_continuum(networks: Networks, cells: Cells) -> Continuum:
+def fit_continuum(networks: Networks, cells: Cells, config: ContinuumConfig = DEFAULT_CONFIG.continuum) -> Continuum:
     """Run the autoencoder on the cells, and correct it by the residuals of the cells that it takes for unabsorbed."""
     estimate = decode_outputs(networks.infer("continuum", encode_inputs(cells)), cells)
     flux, unabsorbed_weight = estimate.continuum, np.square(estimate.unabsorbed_probability)
     follow_residuals(flux, cells.flux, cells.weight, unabsorbed_weight)
     flux *= cells.scale[:, None]
-    return Continuum(flux, is_outvoted(estimate.wrong_redshift_vote, cells), unabsorbed_weight)
+    return Continuum(flux, mean_votes(estimate.wrong_redshift_vote, cells) > config.max_vote, unabsorbed_weight)
 
 
 def choose_continuum(networks: Networks, prepared: Prepared) -> Continuum:
     """The continuum that a search starts from: 1 for the spectra that came normalised, and a fit for the others."""
-    continuum = fit_continuum(networks, prepared.cells)
+    config = prepared.config.continuum
+    continuum = fit_continuum(networks, prepared.cells, config)
     continuum.poor[lacks_forest(prepared.cells, continuum.flux, prepared.gridded.z_qso)] = True
+    continuum.poor[has_rival_redshift(networks, prepared.gridded, ~continuum.poor, config)] = True
     for batch, rows in prepared.gridded.batch_rows():
         if batch.normalised:
             continuum.flux[rows], continuum.poor[rows], continuum.unabsorbed_weight[rows] = 1, False, 0

@@ -16,10 +16,10 @@ class CleaningConfig:
 
 @dataclass(frozen=True)
 class ContinuumConfig:
-    # The network's mean vote for a wrong redshift, which is a quarter of its log odds. Real quasars get about -2.7.
-    max_vote: float = -0.75
-    # A low redshift is wrong too if, at a rival one, the vote is below this.
-    max_rival_vote: float = -2.1
+    # The network's mean vote for a wrong redshift, which is a quarter of its log odds. Real quasars get about -2.5.
+    max_vote: float = 0.25
+    # A low redshift is wrong too if, with its Mg II taken for C IV, the vote is below this.
+    max_rival_vote: float = -1.0
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import fft
 
 from qsoscan.mocks.fields import smooth_noise
-from qsoscan.mocks.forests import MIDDLE_REST, ForestPopulation
+from qsoscan.mocks.forests import ALL_FORESTS, MIDDLE_REST, ForestPopulation
 from qsoscan.mocks.instruments import Instrument
 from qsoscan.mocks.sightlines import Population
 from qsoscan.networks.grid import Z_QSO_RANGE
@@ -75,6 +75,7 @@ class Template:
             for values in (self.snr, self.resolving_power, self.pixel_kms)
         )
         z, snr = (1 + self.z_qso) * MIDDLE_REST / LYMAN_ALPHA - 1, max(snr, MIN_FOREST_SNR)
+        pixel_kms = min(pixel_kms, ALL_FORESTS.pixel_kms_range[1])  # the search might refuse a mock with wider ones
         snr_range = (snr / 10**SNR_SCATTER_DEX, snr * 10**SNR_SCATTER_DEX)
         return ForestPopulation((z, z), snr_range, (resolving_power, resolving_power), (pixel_kms, pixel_kms))
 

@@ -66,6 +66,8 @@ def train(
     progress = checkpoint.restore(model)
     with open_supply(recipe.draw, recipe.workers) as supply:
         validation = _validation_examples(recipe, supply)
+        if not len(validation[0]):
+            raise SetupError(f"these mocks are too noisy or short to give `{recipe.network}` any examples")
         batches = _training_batches(recipe, supply, (Stream.TRAINING, seed, progress.checks), progress)
         batches = prefetch(batches) if recipe.workers else batches  # a GPU would wait for each
         model.optimizer.learning_rate.assign(0.0)

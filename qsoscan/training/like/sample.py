@@ -64,7 +64,7 @@ def read_sample(networks: Networks, inputs: Sequence[str], options: ReadOptions,
             left_out.update(status.decode() for status in record.spectra["status"] if status != b"ok")
             left_out.update([f"{record.status.decode()} file"] * (not record.spectra.size))
     if not sample:
-        causes = ", ".join(f"{count:,} {cause}" for cause, count in left_out.most_common(CAUSES_NAMED))
+        causes = ", ".join(f"{cause}: {count:,}" for cause, count in left_out.most_common(CAUSES_NAMED))
         advice = "; give --redshifts or --z" if "no_redshift" in left_out else ""
         raise SetupError(f"no quasar in the input of --like could be searched ({causes or 'it has no files'}){advice}")
     return sample

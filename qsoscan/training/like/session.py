@@ -152,7 +152,7 @@ def _recipe(
 
 
 def _choose(choices: Sequence[Choice], rng: np.random.Generator) -> Choice:
-    return choices[rng.integers(len(choices))]
+    return choices[int(rng.integers(len(choices)))]
 
 
 def _describe(templates: list[Template]) -> dict[str, Any]:

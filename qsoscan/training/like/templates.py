@@ -46,7 +46,7 @@ def _setups(sample: Sequence[Searched]) -> Iterator[list[Searched]]:
     is_left = np.ones(len(sample), bool)
     while is_left.any():
         is_alike = is_left & (np.abs(scales - scales[is_left][0]) < SAME_SETUP).all(axis=1)
-        yield [sample[index] for index in np.flatnonzero(is_alike)]
+        yield [sample[index] for index in np.flatnonzero(is_alike).tolist()]
         is_left &= ~is_alike
 
 

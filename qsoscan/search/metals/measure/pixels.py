@@ -112,4 +112,4 @@ def _pixel_at(edges: np.ndarray, position: float) -> int:
         half = count >> np.uint64(1)
         pixel += half * np.uint64(edges[pixel + half] < position)
         count -= half
-    return np.int64(pixel)
+    return np.int64(pixel)  # type: ignore[return-value]

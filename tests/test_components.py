@@ -7,8 +7,8 @@ from scipy.special import voigt_profile
 
 from qsoscan.catalog.schema import TABLES, Flag, empty_tables
 from qsoscan.networks.grid import CELLS
-from qsoscan.physics.atomic import C_KMS, FWHM_PER_SIGMA, TAU_KMS_PER_COLUMN
-from qsoscan.physics.species import ATOMIC_DATA, NAMES
+from qsoscan.physics.atomic import C_KMS, FWHM_PER_SIGMA, LYMAN_ALPHA, TAU_KMS_PER_COLUMN
+from qsoscan.physics.species import ATOMIC_DATA, NAMES, REST_WAVE_OF
 from qsoscan.search.components.rebuild import model_transmission
 from qsoscan.search.prepare import prepare_cleaned
 from qsoscan.search.sharp.chunk import fit_sharp_spectra
@@ -134,3 +134,60 @@ def test_a_saturated_column_is_a_lower_limit_and_an_absent_ion_an_upper_one(netw
     (saturated,), (absent,) = (of_ion(tables["absorbers"], ion) for ion in ("MgII", "MgI"))
     assert saturated["flags"] & Flag.SATURATED and 13.6 < saturated["log_n"] < total(clouds, "MgII")
     assert absent["flags"] & Flag.UPPER_LIMIT and absent["log_n"] < 11.3 and absent["log_n_err"] < 0.5
+
+
+def forest_lines(seed, span):
+    """Ly-alpha lines about 350 km/s apart, with their higher lines."""
+    rng = np.random.default_rng(seed)
+    z = np.exp(np.arange(np.log(span[0]), np.log(span[1]), 350 / C_KMS)) / LYMAN_ALPHA - 1
+    z = shifted(z, rng.uniform(-150, 150, z.size))
+    return list(zip(["HI"] * z.size, z, rng.uniform(12.5, 13.8, z.size), rng.uniform(18, 35, z.size), strict=True))
+
+
+def away_from(clouds, z, velocity_kms):
+    return [cloud for cloud in clouds if abs(cloud[1] - z) > velocity_kms / C_KMS * (1 + z)]
+
+
+def test_metals_in_the_forest_are_fitted_as_metals(networks):
+    metals = [
+        ("FeII", 0.8, 13.6, 6), ("FeII", shifted(0.8, 35), 13.3, 9), ("CIV", 2.45, 13.3, 12),
+        ("CIV", 2.55, 13.6, 7), ("SiIV", 2.55, 12.8, 6), ("OVI", 2.55, 14.2, 17), ("SiIII", 2.55, 12.7, 6),
+    ]  # fmt: skip
+    spectrum = observe(metals + forest_lines(3, (3500, 4370)), (3500, 5550))
+    tables = fit(
+        networks,
+        spectrum,
+        listed((0, "FeII_2600", 0.8), (1, "CIV_1548", 2.45), (2, "CIV_1548", 2.55), (2, "SiIV_1393", 2.55)),
+    )
+    assert sorted(tables["absorbers"]["ion"]) == [b"CIV", b"CIV", b"FeII", b"OVI", b"SiIII", b"SiIV"]
+    for ion in ("FeII", "OVI", "SiIII"):
+        assert of_ion(tables["absorbers"], ion)["log_n"] == pytest.approx(total(metals, ion), abs=0.06)
+    assert np.unique(tables["components"]["z"][tables["components"]["system"] == 2]).size == 1
+    on_metals = [REST_WAVE_OF[name] * 1.8 for name in ("FeII_2344", "FeII_2382")] + [1206.5 * 3.55]
+    true = LYMAN_ALPHA * (1 + np.array([line[1] for line in forest_lines(3, (3500, 4370))]))
+    wave = LYMAN_ALPHA * (1 + tables["forest"]["z"])
+    false = wave[np.abs(wave[:, None] - true).min(axis=1) > 0.2]
+    assert not (np.abs(false[:, None] - on_metals) < 0.7).any()
+
+
+def test_higher_lyman_lines_give_saturated_lines_their_columns(networks):
+    saturated = [("HI", 2.45, 15.2, 26), ("HI", 2.5, 15.9, 24), ("HI", 2.55, 14.9, 30)]
+    forest = forest_lines(4, (3200, 4370))
+    for line in saturated:
+        forest = away_from(forest, line[1], 200)
+    rows = fit(networks, observe(saturated + forest, (3200, 4400), snr=25))["forest"]
+    alone = fit(networks, observe(saturated + forest, (3700, 4400), snr=25))["forest"]
+    for _, z, log_nhi, _ in saturated:
+        line, loose = (one[np.abs(one["z"] - z).argmin()] for one in (rows, alone))
+        assert line["log_nhi"] == pytest.approx(log_nhi, abs=0.1) and line["log_nhi_err"] < 0.15
+        assert abs(loose["log_nhi"] - log_nhi) < 3 * loose["log_nhi_err"]
+
+
+@pytest.mark.parametrize("log_nhi", [18.8, 19.4, 19.95])
+def test_the_forest_holds_the_columns_up_to_those_of_dlas(networks, log_nhi):
+    clouds = [("HI", 2.3, log_nhi, 25), *forest_lines(5, (3700, 4370))]
+    spectrum = observe(clouds, (3700, 4400), snr=25)
+    tables = fit(networks, spectrum)
+    strongest = tables["forest"][tables["forest"]["log_nhi"].argmax()]
+    assert strongest["log_nhi"] == pytest.approx(log_nhi, abs=0.1) and strongest["z"] == pytest.approx(2.3, abs=3e-4)
+    assert reduced_chi2(spectrum, tables) < 1.15

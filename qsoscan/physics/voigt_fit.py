@@ -33,7 +33,7 @@ MIN_LOG_NHI = 11.0
 HYDROGEN_PRIORS = np.array([
     Prior(max_step=25.0, max_error=40.0),
     # Ly-alpha alone hardly constrains a saturated line, so its column is drawn back towards where saturation starts.
-    Prior(max_step=0.6, mean=14.3, scatter=1.0, flat_below=True, lower=MIN_LOG_NHI, upper=20.5, max_error=1.0),
+    Prior(max_step=0.6, mean=14.3, scatter=1.0, flat_below=True, lower=MIN_LOG_NHI, upper=22.0, max_error=1.0),
     # About the forest's own distribution of b.
     Prior(max_step=0.5, mean=np.log(25.0), scatter=0.5, lower=np.log(3.0), upper=np.log(160.0), max_error=0.7),
     # The window's offset of the continuum is held close, lest it take the place of broad, weak lines.

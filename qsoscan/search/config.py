@@ -86,23 +86,32 @@ class ForestConfig:
     min_starting_probability: float = 0.1
     # Per km/s. Real lines are not quite Voigt profiles, and past these S/N they are split in ways that do not repeat.
     max_network_snr: float = 14.0
-    max_fit_snr: float = 20.0
+    max_fit_snr: float = 18.5
     # But the fit of a far cleaner spectrum uses this share of its S/N, or it would leave residuals above the noise.
-    fitted_snr_share: float = 0.45
+    fitted_snr_share: float = 0.39
     # A narrower line is a metal's. One between the two limits is too, unless the network takes it for hydrogen.
     min_b_kms: float = 8.0
     doubtful_b_kms: float = 13.0
     doubtful_probability: float = 0.3
-    # A weak component that the fit cannot place patches the continuum or a blend, unless the network vouches for it.
+    # After the first sweep, a weak line this broad is taken for an error of the continuum.
+    max_shallow_b_kms: float = 80.0
+    shallow_log_nhi: float = 13.6
+    # A weak component patches the continuum or a blend if the network doubts it, or if the fit cannot place it and the
+    # network does not vouch for it. Another spectrum of the same forest would be patched otherwise.
+    weak_log_nhi: float = 14.0
+    min_weak_probability: float = 0.5
     max_position_error_kms: float = 8.0
-    weak_log_nhi: float = 13.5
     vouching_probability: float = 0.7
+    # The network cannot see a weaker line, so the fit need only place it.
+    unseen_log_nhi: float = 12.3
 
 
 @dataclass(frozen=True)
 class ComponentConfig:
     # An ion that lies wholly in the forest must fit better than the forest's own lines do, by this in chi-squared.
     min_forest_ion_gain: float = 20.0
+    # For Si III and C III beside their neighbouring ions, the question is only whether the forest hides them.
+    min_expected_ion_gain: float = 5.0
 
 
 @dataclass(frozen=True)

@@ -9,11 +9,13 @@ from qsoscan.search.components.proposals import Proposal, lay_out_trials, propos
 from qsoscan.search.components.region import NO_OWNER, Region, add_components, greatest_columns, join, parameters_of
 from qsoscan.search.components.solution import COLUMN_CHI2, PRIORS, Solution, solve
 
-# These bound the work: the rounds of additions, how many of them and of the drops may fail, and the components.
+# These bound the work: the rounds of additions, and the components.
 MAX_ROUNDS = 30
-MAX_FAILED_ADDITIONS = 3
-MAX_FAILED_DROPS = 3
 MAX_COMPONENTS = 260
+# So many additions may fail, and as many drops. Fewer may where the start is nearly right, or each fit is slow.
+PATIENCE, LITTLE_PATIENCE, MANY_COMPONENTS = 3, 1, 40
+# Components of one ion that are this far apart do not stand in for each other.
+INDEPENDENT_KMS = 100.0
 # A cloud whose columns together are more significant than this is plainly needed, and is not tried for dropping.
 MAX_DOUBTFUL_SIGMA = 5.5
 # This many dex below where saturation starts, a line is thin, and its significance is its column over its error.
@@ -24,9 +26,17 @@ MISSED_SIGMA, LIGHTENED_DEX = 6.0, 0.1
 EXPLAINED_SHARE = 0.6
 
 
-def decompose(region: Region, start: np.ndarray) -> Solution:
+def decompose(region: Region, start: np.ndarray, patience: int = PATIENCE) -> Solution:
     """The components that the region's pixels need. Each gas keeps one or more of each species that it starts with."""
-    return _prune(_grow(_without_negligible(solve(region, start))))
+    return improve(solve(region, start), patience)
+
+
+def improve(solution: Solution, patience: int = PATIENCE) -> Solution:
+    return _prune(_grow(_without_negligible(solution), patience), patience)
+
+
+def _has_patience(solution: Solution, failures: int, patience: int) -> bool:
+    return failures < (patience if solution.components.size < MANY_COMPONENTS else LITTLE_PATIENCE)
 
 
 def _lighten(solution: Solution) -> Solution:
@@ -40,13 +50,17 @@ def _lighten(solution: Solution) -> Solution:
     return min(solution, solve(solution.region, lighter, solution), key=lambda one: one.cost)
 
 
-def _grow(solution: Solution) -> Solution:
+def _grow(solution: Solution, patience: int) -> Solution:
     """Add all the clear proposals at once or, when there are none, the best of the doubtful ones."""
     laid, failed, failures = lay_out_trials(solution.region), list[Proposal](), 0
     proposals = propose(solution, laid)
     for _ in range(MAX_ROUNDS):
         proposals = [one for one in proposals if not any(_is_repeat(one, other) for other in failed)]
-        if not proposals or failures == MAX_FAILED_ADDITIONS or solution.components.size > MAX_COMPONENTS:
+        if (
+            not proposals
+            or not _has_patience(solution, failures, patience)
+            or solution.components.size > MAX_COMPONENTS
+        ):
             break
         chosen = [one for one in proposals if one.gain > 0] or proposals[:1]
         trial = solve(solution.region, join(solution.components, *(one.components for one in chosen)), solution)
@@ -72,10 +86,10 @@ def _without_negligible(solution: Solution) -> Solution:
     return solve(solution.region, solution.components[~dropped], solution) if dropped.any() else solution
 
 
-def _prune(solution: Solution) -> Solution:
+def _prune(solution: Solution, patience: int) -> Solution:
     """Try without each doubtful cloud, the most doubtful first, and then drop the doubtful ions of the others."""
     kept = np.zeros(0)
-    while kept.size < MAX_FAILED_DROPS and solution.components.size:
+    while _has_patience(solution, kept.size, patience) and solution.components.size:
         components, cloud = solution.components, solution.cloud
         sigma = np.sqrt(np.bincount(cloud, (np.log(10) * solution.errors[:, LOG_N]) ** -2))
         was_tried = (np.abs(components["position"][:, None] - kept) < np.exp(components["ln_b"][:, None]) / 3).any(
@@ -98,11 +112,13 @@ def _prune(solution: Solution) -> Solution:
 
 
 def _doubtful_ions(solution: Solution) -> np.ndarray:
-    """Marks each species' least significant thin component, if it is doubtful and is not what its cloud rests on."""
+    """Marks the least significant of each ion's neighbouring thin components, unless its cloud rests on it."""
     components, error = solution.components, solution.errors[:, LOG_N]
-    is_doubtful = ((np.log(10) * error) ** -2 < COLUMN_CHI2) & _is_thin(components) & ~_is_main(components, only=True)
+    is_doubtful = ((np.log(10) * error) ** -2 < COLUMN_CHI2) & _is_thin(components)
     is_doubtful &= solution.is_held | ~_is_greatest(-error, solution.cloud)
-    return is_doubtful & _is_greatest(error * is_doubtful, _ion_keys(components))
+    part = (components["position"] - components["position"].min(initial=np.inf)) // INDEPENDENT_KMS
+    is_doubtful &= ~_is_main(components)
+    return is_doubtful & _is_greatest(error * is_doubtful, _ion_keys(components) + part.astype(int) * (1 << 20))
 
 
 def _merged(others: np.ndarray, dropped: np.ndarray) -> np.ndarray:

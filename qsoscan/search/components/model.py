@@ -5,7 +5,7 @@ import numpy as np
 from qsoscan.search.components.region import NO_COMPONENTS, NO_OWNER, Gas, Region, Sightline, add_components, join
 
 # How far off, as a share, the continuum may be around a line.
-CONTINUUM_ERROR = 0.06
+CONTINUUM_ERROR = 0.04
 
 
 class Model:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from qsoscan.physics.components import Pixels, add_optical_depth
+from qsoscan.physics.least_squares import SCATTER, Prior
 from qsoscan.physics.species import (
     ATOMIC_DATA,
     HYDROGEN,
@@ -28,11 +29,14 @@ COMPONENT = np.dtype([("owner", "i8"), ("species", "i8"), ("position", "f8"), ("
 NO_OWNER = -1  # of a line that has nothing to do with the gas, and is fitted only to keep it out of the gas's columns
 NO_COMPONENTS = np.zeros(0, COMPONENT)
 MIN_STRETCH_PIXELS = 5
+# The local continuum has an offset, a slope, and a further term for each such length of its stretch.
+CONTINUUM_TERM_KMS, MAX_CONTINUUM_TERMS = 600.0, 6
 # The flux that limits a line is read at these multiples of its width from its centre.
 PROBES = np.array([-0.9, -0.45, 0.0, 0.45, 0.9])
 
 
-class Sightline(NamedTuple):
+@dataclass(frozen=True)
+class Sightline:
     """The normalised pixels of a whole spectrum."""
 
     pixels: Pixels
@@ -44,8 +48,20 @@ class Sightline(NamedTuple):
     def weight_between(self, low: np.ndarray, high: np.ndarray) -> np.ndarray:
         """The mean weight per km/s between each two positions."""
         first, last = np.searchsorted(self.pixels.position, [low, high])
-        edges = np.column_stack((first, last)).ravel().clip(max=self.sigma_kms.size - 1)
-        return np.add.reduceat(self.pixels.weight, edges)[::2] * (last > first) / (high - low) if first.size else low
+        return (self._running_weight[last] - self._running_weight[first]) / (high - low)
+
+    def flux_between(self, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+        """The weighted mean flux."""
+        ends = np.searchsorted(self.pixels.position, [low, high])
+        return np.diff(self._running_flux[ends], axis=0)[0] / (np.diff(self._running_weight[ends], axis=0)[0] + 1e-9)
+
+    @cached_property
+    def _running_weight(self) -> np.ndarray:
+        return np.append(0, np.cumsum(self.pixels.weight))
+
+    @cached_property
+    def _running_flux(self) -> np.ndarray:
+        return np.append(0, np.cumsum(self.pixels.weight * self.pixels.flux))
 
     def stretches(self, low: np.ndarray, high: np.ndarray) -> np.ndarray:
         """The (stretches, 2) start and stop of the pixels in these ranges of position, joined where they overlap."""
@@ -83,6 +99,16 @@ class Region:
     def edges(self) -> np.ndarray:
         """The positions of the first and last pixels of each stretch, in one ascending row."""
         return self.sightline.pixels.position[self.stretches - [0, 1]].ravel()
+
+    @cached_property
+    def continuum(self) -> tuple[np.ndarray, np.ndarray]:
+        """The stretches as the fitter takes them, if their terms were its first parameters; and those terms' priors."""
+        terms = np.minimum(2 + np.diff(self.edges)[::2] // CONTINUUM_TERM_KMS, MAX_CONTINUUM_TERMS).astype(np.int64)
+        first_term, priors = np.cumsum(terms) - terms, np.tile(Prior(max_step=0.1), (terms.sum(), 1))
+        priors[:, SCATTER] = self.continuum_error.repeat(terms) / (
+            1 + np.arange(terms.sum()) - first_term.repeat(terms)
+        )
+        return np.column_stack((self.stretches, first_term, terms)), priors
 
     @cached_property
     def weakest_line_dex(self) -> np.ndarray:

@@ -34,14 +34,13 @@ METAL_B_RANGE_KMS = (2.0, 70.0)
 UNRESOLVED_B_PER_SIGMA = 0.7
 # The ions of a cloud differ in ln b by this much, through their thermal motions.
 THERMAL_SCATTER = 0.15
+# In the forest, where most are of another stage of ionisation than the ions that gave the cloud, by this much.
+HELD_SCATTER = 0.25
 # O VI is in hotter gas than C IV, so its ln b is greater by this mean and scatter.
 OVI, OVI_EXCESS = METALS.index("OVI"), (0.6, 0.45)
 # Integrated optical depths, in km/s. The first is the least, of an ion's strongest transition. Past the second
 # its weakest fitted one saturates, and the column is drawn back with this scatter in dex. It stops at the last.
 MIN_TAU_KMS, SATURATED_TAU_KMS, SATURATED_SCATTER, MAX_TAU_KMS = 0.01, 40.0, 0.6, 1000.0
-# The local continuum has an offset, a slope, and a further term for each such length of its stretch.
-CONTINUUM_TERM_KMS = 600.0
-MAX_CONTINUUM_TERMS = 6
 # A line counts in a stretch if its centre is this near. Damping wings reach further, and are in hydrogen's own stretch.
 NEAR_KMS = 120.0
 
@@ -66,17 +65,17 @@ class Solution:
     components: np.ndarray  # in order of owner and position, with unrelated lines last
     indices: np.ndarray  # (components, 3): the places of each one's parameters in the fit
     fit: Fit
-    continuum_terms: np.ndarray  # (stretches, 2): the place of each one's first term, and their number
+    leads_cloud: np.ndarray  # marks the first component of each cloud
 
-    @cached_property
+    @property
     def cloud(self) -> np.ndarray:
         """For each component, the number of its cloud."""
-        return np.cumsum(np.diff(self.indices[:, POSITION], prepend=-1) != 0) - 1
+        return np.cumsum(self.leads_cloud) - 1
 
     @cached_property
     def cost(self) -> float:
         """Chi-squared, and a penalty for each parameter."""
-        clouds = np.unique(self.cloud[~self.is_held]).size
+        clouds = np.count_nonzero(self.leads_cloud & ~self.is_held)
         nonmetals = np.count_nonzero(self.components["species"] >= HYDROGEN)
         return self.fit.chi2 + CLOUD_CHI2 * clouds + COLUMN_CHI2 * self.components.size + NONMETAL_CHI2 * nonmetals
 
@@ -99,18 +98,15 @@ class Solution:
 def solve(region: Region, components: np.ndarray, near: Solution | None = None) -> Solution:
     """Fit these components, from where they are. The continuum starts from that of a solution `near` this one."""
     components = components[np.lexsort((components["position"], components["owner"].astype(np.uint64)))]
-    leads_cloud = np.diff(components["position"], prepend=-np.inf) != 0
+    leads_cloud = components["position"] != np.append(np.nan, components["position"][:-1])
     leader = np.maximum.accumulate(np.arange(components.size) * leads_cloud)
     # A cloud's parameters lie together, which keeps the curvature near its diagonal.
     last = np.cumsum(leads_cloud + 2) - 1
     indices, size = np.column_stack((last[leader] - 2, last - 1, last)), 2 * last.size + leads_cloud.sum()
 
-    terms = np.minimum(2 + np.diff(region.edges)[::2] // CONTINUUM_TERM_KMS, MAX_CONTINUUM_TERMS).astype(np.int64)
-    first_term = np.cumsum(terms) - terms
-    priors, start = np.empty((size + terms.sum(), len(Prior._fields))), np.zeros(size + terms.sum())
-    priors[indices], priors[size:] = _component_priors(region, components, indices, leader), Prior(max_step=0.1)
-    order = np.arange(terms.sum()) - first_term.repeat(terms)
-    priors[size:, SCATTER] = region.continuum_error.repeat(terms) / (1 + order)
+    stretches, continuum_priors = region.continuum
+    priors, start = np.empty((size + len(continuum_priors), len(Prior._fields))), np.zeros(size + len(continuum_priors))
+    priors[indices], priors[size:] = _component_priors(region, components, indices, leader), continuum_priors
     for parameter, name in ((POSITION, "position"), (LOG_N, "log_n"), (LN_B, "ln_b")):
         start[indices[:, parameter]] = components[name]
     if near:
@@ -118,11 +114,13 @@ def solve(region: Region, components: np.ndarray, near: Solution | None = None) 
 
     component, transition, centre = line_centres(components)
     seen = region.reaches(centre - NEAR_KMS, centre + NEAR_KMS)
-    stretches = np.column_stack((region.stretches, size + first_term, terms))
-    profiles = Profiles(ATOMIC_DATA[transition[seen]], indices[component[seen]], stretches, priors)
-    fit = fit_profiles(region.sightline.pixels, region.fixed_tau, profiles, start.clip(*priors[:, [LOWER, UPPER]].T))
+    profiles = Profiles(
+        ATOMIC_DATA[transition[seen]], indices[component[seen]], np.add(stretches, (0, 0, size, 0)), priors
+    )
+    start = np.minimum(np.maximum(start, priors[:, LOWER]), priors[:, UPPER])
+    fit = fit_profiles(region.sightline.pixels, region.fixed_tau, profiles, start)
     components["position"], components["log_n"], components["ln_b"] = fit.values[indices].T
-    return Solution(region, components, indices, fit, stretches[:, 2:])
+    return Solution(region, components, indices, fit, leads_cloud)
 
 
 def expected_ln_b(region: Region, species: np.ndarray) -> np.ndarray:
@@ -146,5 +144,5 @@ def _component_priors(region: Region, components: np.ndarray, indices: np.ndarra
         cloud_ln_b = np.interp(components["position"][own], gas.clouds["position"], gas.clouds["ln_b"])
         position[own, MAX_STEP], position[own, MAX_ERROR], ln_b[own, RELATIVE_TO] = 0, 1.0, -1
         ln_b[own, MEAN] = cloud_ln_b + is_ovi * OVI_EXCESS[0]
-        ln_b[own, SCATTER] = np.where(is_ovi, OVI_EXCESS[1], THERMAL_SCATTER)
+        ln_b[own, SCATTER] = np.where(is_ovi, OVI_EXCESS[1], HELD_SCATTER)
     return priors

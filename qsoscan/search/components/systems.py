@@ -21,7 +21,7 @@ from qsoscan.physics.species import (
     lines_of,
     species_of,
 )
-from qsoscan.search.components.decompose import decompose
+from qsoscan.search.components.decompose import LITTLE_PATIENCE, decompose
 from qsoscan.search.components.model import Model
 from qsoscan.search.components.region import NO_OWNER, Gas, Region, Sightline, join, line_centres, make_components
 from qsoscan.search.components.solution import Solution, expected_ln_b
@@ -31,7 +31,7 @@ CLOUD_SIGMAS = 2.0
 # or this much further out.
 OUTLYING_KMS = 50.0
 # Beyond that the continuum is measured, on flanks this wide plus so many sigma of the line spread.
-FLANK_KMS, FLANK_SIGMAS = 70.0, 12.0
+FLANK_KMS, FLANK_SIGMAS = 70.0, 18.0
 # A transition is left out if it is expected to be this far below the noise,
 MIN_EXPECTED_SIGMA = 1.0
 # given that the ion's first has saturated if it is wider than this.
@@ -79,9 +79,8 @@ def fit_metals(sightline: Sightline, z_qso: float, absorbers: np.ndarray, lines:
             metals.keep(decompose(region, join(_first_cloud(region, ions), unrelated)))
     for owners in _blends(metals):
         region = _region(metals, owners)
-        metals.keep(
-            decompose(region, model.lift(model.unrelated_in(region) | np.isin(model.components["owner"], owners)))
-        )
+        start = model.lift(model.unrelated_in(region) | np.isin(model.components["owner"], owners))
+        metals.keep(decompose(region, start, LITTLE_PATIENCE))
     return metals
 
 
@@ -93,24 +92,34 @@ def _gather_gases(metals: Metals, absorbers: np.ndarray, lines: np.ndarray) -> l
     keys, groups = list(zip(absorbers["system"].tolist(), phase.tolist(), strict=True)), []
     for owner, (system, own_phase) in enumerate(dict.fromkeys(keys)):
         is_alike, is_own = phase == own_phase, (phase == own_phase) & (absorbers["system"] == system)
-        ions, centre = absorbers[is_own], position[is_own]
-        own = lines[
-            (lines["system"] == system)
-            & np.isin(lines["transition"], ions[:1][["transition", "transition2"]][0].tolist())
-        ]
-        edges = position_of(np.array([own["wave_min"], own["wave_max"]])) - OFFSET_KMS[_transitions(own["transition"])]
-        reach = CLOUD_SIGMAS * np.nan_to_num(ions["sigma_v"][0])
-        low, high = (
-            edges.min(initial=centre[0] - reach) - OUTLYING_KMS,
-            edges.max(initial=centre[0] + reach) + OUTLYING_KMS,
-        )
+        ions, centre = absorbers[is_own], position[is_own][0]
+        low, high = _cloud_range(ions[0], lines)
         # A cloud belongs to the nearest system that has its phase.
-        between = (position[is_alike & ~is_own] + centre[0]) / 2
-        low, high = between[between < centre[0]].max(initial=low), between[between > centre[0]].min(initial=high)
+        between = (position[is_alike & ~is_own] + centre) / 2
+        low, high = between[between < centre].max(initial=low), between[between > centre].min(initial=high)
         metals.gases.append(Gas(owner, species_of(ions["ion"]), low, high))
         metals.system.append(system)
         groups.append(ions)
     return groups
+
+
+def _cloud_range(ion: np.void, lines: np.ndarray) -> tuple[float, float]:
+    """The positions between which a gas's clouds may lie, from the row of its strongest ion."""
+    windows = position_of(np.array([lines["wave_min"], lines["wave_max"]]))
+    is_own = (lines["system"] == ion["system"]) & np.isin(lines["transition"], [ion["transition"], ion["transition2"]])
+    own = windows[:, is_own] - OFFSET_KMS[_transitions(lines["transition"][is_own])]
+    centre, reach = C_KMS * np.log1p(ion["z"]), CLOUD_SIGMAS * np.nan_to_num(ion["sigma_v"])
+    low, high = own.min(initial=centre - reach) - OUTLYING_KMS, own.max(initial=centre + reach) + OUTLYING_KMS
+    if (is_first := lines["transition"][is_own] == ion["transition"]).any():
+        # Its strongest line stops at those of other systems.
+        is_foreign = (lines["system"] >= 0) & (lines["system"] != ion["system"])
+        start, stop = windows[:, is_foreign] - OFFSET_KMS[NAMES.index(ion["transition"].decode())]
+        first, last = own[:, is_first].min(initial=centre - reach / 2), own[:, is_first].max(initial=centre + reach / 2)
+        low, high = (
+            stop[start < first].clip(max=first).max(initial=low),
+            start[stop > last].clip(min=last).min(initial=high),
+        )
+    return low, high
 
 
 def _transitions(names: np.ndarray) -> np.ndarray:

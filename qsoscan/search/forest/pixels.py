@@ -14,7 +14,7 @@ from qsoscan.spectra import LSF_KNOTS, Spectra
 # From just redward of the quasar's Ly-beta to 1500 km/s past its Ly-alpha.
 FOREST_REST_RANGE = (1026.5, 1221.8)
 # Blueward of it lie its higher Lyman lines and O VI, among Ly-alpha lines of lower redshift that are not listed.
-BLUE_REST_RANGE = (LYMAN_LIMIT, FOREST_REST_RANGE[0])
+BLUE_REST_RANGE = (FOREST_REST_RANGE[0] * LYMAN_LIMIT / LYMAN_ALPHA, FOREST_REST_RANGE[0])
 # The network was trained on R from 20,000 and pixels up to 10 km/s. These two limits allow a little beyond that.
 MAX_LSF_SIGMA_KMS = C_KMS / FWHM_PER_SIGMA / 18_000
 MAX_PIXEL_KMS = 13.0

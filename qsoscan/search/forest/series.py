@@ -13,17 +13,20 @@ from qsoscan.physics.voigt_fit import ForestFit, limit_snr
 from qsoscan.search.components.decompose import decompose, unexplained
 from qsoscan.search.components.model import Model
 from qsoscan.search.components.region import (
+    NO_COMPONENTS,
     NO_OWNER,
     Gas,
     Region,
     Sightline,
     greatest_columns,
     join,
+    make_components,
     other_lines,
     parameters_of,
 )
 from qsoscan.search.components.solution import Solution, solve
 from qsoscan.search.forest.components import FittedForest
+from qsoscan.search.forest.wings import wing_strength
 
 SERIES = lines_of(np.array([HYDROGEN]))[1]
 # A line is fitted again if its centre has this optical depth in Ly-alpha,
@@ -32,30 +35,37 @@ MIN_DEPTH = 4.0
 MIN_HIGHER_DEPTH = 0.25
 # if they have this S/N per km/s. No more than so many are used, evenly along the series.
 MIN_SNR, MAX_HIGHER_LINES = 1.5, 4
+# Where the flux is higher than this, the continuum is wrong.
+MAX_MEAN_FLUX = 1.1
 # The flanks of each, beyond the black core.
 FLANK_KMS = 70.0
 # The continuum is held close at Ly-alpha, where the whole forest has fixed it.
 ALPHA_CONTINUUM_ERROR = 0.004
 # Ly-alpha alone understates a column, so the fit starts up to this much higher if the other lines leave room.
 MAX_RAISE_DEX = 0.5
-# If Ly-alpha then fits this much worse, the other lines were misread, and the first fit stands.
-MAX_ALPHA_LOSS_CHI2 = 40.0
-# A damping wing has an optical depth of 1/3 at the root of this times the column, in km/s.
-DAMPED_KMS2 = 7.8e-15
+# A core this wide may hide any number of lines, so it is also started from so many at most, of this b.
+MIN_MULTIPLE_KMS, MAX_FILLING, FILLING_B_KMS = 200.0, 10, 22.0
+# A higher line measures a column up to this optical depth.
+MAX_MEASURING_DEPTH = 5.0
+# If Ly-alpha, out to this far beyond its flanks, then fits this much worse, the first fit stands.
+CHECKED_KMS, MAX_ALPHA_LOSS_CHI2 = 150.0, 40.0
 
 
-def refit_saturated(forest: FittedForest, blue: FittedForest, metals: np.ndarray) -> ForestFit:
+def refit_saturated(forest: FittedForest, blue: FittedForest, metals: np.ndarray) -> FittedForest:
     """The forest's fit, improved by the pixels and the lines of the `blue` forest."""
     lines = join(other_lines(blue.fit.components), other_lines(forest.fit.components))
-    model = Model(_joined(blue, forest), join(metals, lines))
-    first = forest.forest.position[0]
-    errors = dict(zip(forest.fit.components[:, POSITION].tolist(), forest.fit.errors, strict=True))
+    model, owner = Model(_joined(blue, forest), join(metals, lines)), metals["owner"].max(initial=0) + 1
+    # By position: each line's errors, and whether a higher line measures it.
+    known = dict(zip(forest.fit.components[:, POSITION], np.insert(forest.fit.errors, 3, False, axis=1), strict=True))
     for low, high in _black_cores(forest.fit.components):
-        if solution := _refit(model, Gas(metals["owner"].max(initial=0) + 1, np.array([HYDROGEN]), low, high), first):
-            errors |= zip(solution.components["position"].tolist(), solution.errors, strict=True)
-    components = model.unrelated(first - FLANK_KMS)
-    components = components[np.isin(components["position"], list(errors))]
-    return ForestFit(parameters_of(components), np.reshape([errors[one] for one in components["position"]], (-1, 3)))
+        if solution := _refit(model, Gas(owner, np.array([HYDROGEN]), low, high), forest.reach[0]):
+            known |= zip(
+                solution.components["position"], np.column_stack((solution.errors, _is_measured(solution))), strict=True
+            )
+    lines = model.unrelated(forest.reach[0] - FLANK_KMS)
+    lines = lines[np.isin(lines["position"], list(known))]
+    said = np.reshape([known[position] for position in lines["position"]], (-1, 4))
+    return forest._replace(fit=ForestFit(parameters_of(lines), said[:, :3]), is_measured=said[:, 3] > 0)
 
 
 def _joined(blue: FittedForest, forest: FittedForest) -> Sightline:
@@ -73,7 +83,7 @@ def _depth(components: np.ndarray) -> np.ndarray:
 def _black_cores(components: np.ndarray) -> np.ndarray:
     """The (cores, 2) ranges of position in which saturated lines, or runs of them, have an optical depth over 1/3."""
     saturated = components[_depth(components) > MIN_DEPTH]
-    damped_kms = np.sqrt(10 ** saturated[:, LOG_NHI] * DAMPED_KMS2)
+    damped_kms = np.sqrt(3 * wing_strength(saturated[:, LOG_NHI]))
     reach = np.maximum(np.exp(saturated[:, LN_B]) * np.sqrt(np.log(3 * _depth(saturated))), damped_kms)
     low, high = np.sort(saturated[:, POSITION] - reach), np.sort(saturated[:, POSITION] + reach)
     apart = np.flatnonzero(low[1:] > high[:-1])
@@ -88,28 +98,57 @@ def _refit(model: Model, gas: Gas, forest_start: float) -> Solution | None:
     if not is_own.any() or not (higher := _useful_lines(model, gas, model.components[is_own], forest_start)).size:
         return None
     windows = np.array([[gas.low - FLANK_KMS], [gas.high + FLANK_KMS]]) + OFFSET_KMS[np.append(SERIES[0], higher)]
-    region, alpha = model.region(windows, [gas]), model.region(windows[:, :1], [])
+    b_kms = np.exp(model.components["ln_b"][is_own])
+    windows[:, 0] = np.sort(np.append(windows[:, 0], model.components["position"][is_own] + 2 * b_kms * [[-1], [1]]))[
+        [0, -1]
+    ]
+    region, alpha = model.region(windows, [gas]), model.region(windows[:, :1] + [[-CHECKED_KMS], [CHECKED_KMS]], [])
     region.continuum_error[-1] = alpha.continuum_error[-1] = ALPHA_CONTINUUM_ERROR
+    chi2_before = solve(alpha, NO_COMPONENTS).fit.chi2
     own = model.lift(is_own)
     others = model.lift(model.unrelated_in(region) & ~_on_edge(model.components, region))
     others = others[np.argsort(others["position"])]
-    start = own.copy()
-    start["owner"], start["species"] = gas.owner, HYDROGEN
-    room = greatest_columns(replace(region, stretches=region.stretches[:-1]), start) - start["log_n"]
-    start["log_n"] += np.where(
-        np.isfinite(room), room.clip(max=MAX_RAISE_DEX * (_depth(parameters_of(own)) > MIN_DEPTH)), 0
-    )
     is_blue = others["position"] < forest_start
-    solution = decompose(region, join(start, unexplained(others[is_blue], start), others[~is_blue]))
-
-    if _alpha_chi2(solution) > _alpha_chi2(solve(alpha, join(own, others[~is_blue]))) + MAX_ALPHA_LOSS_CHI2:
-        model.place(join(own, others))
-        return None
+    starts = [_raised(region, own), *([_filled(region)] if gas.high - gas.low > MIN_MULTIPLE_KMS else [])]
+    solutions = (decompose(region, join(one, unexplained(others[is_blue], one), others[~is_blue])) for one in starts)
+    solution = min(solutions, key=lambda one: one.cost)
     # The blue forest keeps its own lines, which hold these higher lines already.
-    found = solution.components[solution.components["position"] > alpha.edges[0] - FLANK_KMS]
+    found = solution.components[solution.components["position"] > region.edges[-2] - FLANK_KMS]
     found["owner"], found["species"] = NO_OWNER, OTHER
-    model.place(join(found, others[is_blue]))
-    return solution
+    model.place(join(others[is_blue], found))
+    if solve(alpha, NO_COMPONENTS).fit.chi2 < chi2_before + MAX_ALPHA_LOSS_CHI2:
+        return solution
+    model.lift(np.arange(model.components.size) >= model.components.size - found.size)
+    model.place(join(own, others[~is_blue]))
+    return None
+
+
+def _raised(region: Region, lines: np.ndarray) -> np.ndarray:
+    """Ly-alpha's own components, with the columns that the higher lines leave room for."""
+    start = make_components(region.gases[0].owner, HYDROGEN, *parameters_of(lines).T)
+    room = greatest_columns(replace(region, stretches=region.stretches[:-1]), start) - start["log_n"]
+    most = MAX_RAISE_DEX * (_depth(parameters_of(lines)) > MIN_DEPTH)
+    start["log_n"] += np.where(np.isfinite(room), np.minimum(room, most), 0)
+    return start
+
+
+def _filled(region: Region) -> np.ndarray:
+    """Evenly spaced components with all the gas that the whole series leaves room for, whatever Ly-alpha made of it."""
+    (gas,), b_kms = region.gases, FILLING_B_KMS
+    position = np.linspace(
+        gas.low + b_kms, gas.high - b_kms, min(round((gas.high - gas.low) / (2 * b_kms)), MAX_FILLING)
+    )
+    start = make_components(gas.owner, HYDROGEN, position, 0 * position, np.log(b_kms))
+    black = MIN_DEPTH * np.sqrt(np.pi) * b_kms / TAU_KMS[region.transitions_of(gas)[-1]]
+    start["log_n"] = np.minimum(greatest_columns(region, start), np.log10(black))
+    return start
+
+
+def _is_measured(solution: Solution) -> np.ndarray:
+    """Marks the components of the gas whose highest fitted line is not black too."""
+    (gas,), components = solution.region.gases, solution.components
+    weakest = TAU_KMS[solution.region.transitions_of(gas)[-1]] / TAU_KMS[SERIES[0]]
+    return (components["owner"] == gas.owner) & (_depth(parameters_of(components)) * weakest < MAX_MEASURING_DEPTH)
 
 
 def _on_edge(components: np.ndarray, region: Region) -> np.ndarray:
@@ -128,11 +167,6 @@ def _useful_lines(model: Model, gas: Gas, own: np.ndarray, forest_start: float) 
     low, high = gas.low + OFFSET_KMS[higher], gas.high + OFFSET_KMS[higher]
     depth = _depth(parameters_of(own)).max() * 10**MAX_RAISE_DEX * TAU_KMS[higher] / TAU_KMS[SERIES[0]]
     is_covered = (low > model.sightline.pixels.position[0]) & (high + FLANK_KMS < gas.low - 2 * FLANK_KMS)
+    is_covered &= model.sightline.flux_between(low, high) < MAX_MEAN_FLUX
     higher = higher[is_covered & (depth > MIN_HIGHER_DEPTH) & (model.sightline.weight_between(low, high) > MIN_SNR**2)]
     return higher[np.unique(np.linspace(0, higher.size - 1, min(MAX_HIGHER_LINES, higher.size)).round().astype(int))]
-
-
-def _alpha_chi2(solution: Solution) -> float:
-    """Over the last stretch."""
-    pixels, (start, stop) = solution.region.sightline.pixels, solution.region.stretches[-1]
-    return float(pixels.weight[start:stop] @ (pixels.flux[start:stop] - solution.fit.model[start - stop :]) ** 2)

@@ -4,15 +4,15 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from qsoscan.physics.atomic import LYMAN_LIMIT
 from qsoscan.physics.components import observed_transmission, position_of
 from qsoscan.physics.voigt_fit import residual_continuum
 from qsoscan.search.components.systems import Metals
 from qsoscan.search.forest.continuum import KNOT_KMS
+from qsoscan.search.forest.pixels import BLUE_REST_RANGE
 
 # The forest's continuum is fitted on past the quasar's Ly-alpha, where the autoencoder's is poorest, to this range's
 # end. It gives way to the autoencoder's gradually, over the last so many km/s.
-FOREST_CONTINUUM_REST_RANGE, HANDOVER_KMS = (LYMAN_LIMIT, 1255.0), 4000.0
+FOREST_CONTINUUM_REST_RANGE, HANDOVER_KMS = (BLUE_REST_RANGE[0], 1255.0), 4000.0
 # Around metal lines the continuum follows the residuals of their fits, under a Gaussian of this sigma.
 METAL_SMOOTHING_KMS = 200.0
 

@@ -135,7 +135,7 @@ class SharpSpectrum:
             return knots, fitted
         fitted = sweep_again(fitted, metals.model.owned())
         if blue:
-            fitted = fitted._replace(fit=refit_saturated(fitted, blue[0], metals.model.owned()))
+            fitted = refit_saturated(fitted, blue[0], metals.model.owned())
         fitted = recalibrated(fitted, metals.model.owned())
         return knots.following(forest.position, fitted.continuum), fitted
 
@@ -144,12 +144,16 @@ class SharpSpectrum:
         level = continuum_on_pixels(self.continuum[None], wave_of(position), self.batch.z_qso)[0].astype(float)
         knots = Knots(position, level)
         # What is left of a damping wing acts as an error of the continuum, even of one that was given.
+        # And a given one seldom follows Lyman limits, which dim the higher Lyman lines.
         is_given = self.batch.normalised and not self.found["dlas"].size
-        if is_given or not through_forest or not (wide := self._forest(FOREST_CONTINUUM_REST_RANGE)):
+        wide = self._forest(BLUE_REST_RANGE if is_given else FOREST_CONTINUUM_REST_RANGE) if through_forest else None
+        if wide is None:
             return knots
         past_forest_kms = wide.position[-1] - position_of(FOREST_REST_RANGE[1] * (1 + wide.z_qso))
         level = fit_forest_continuum(self.networks, wide, self.prepared.config.forest)
-        return knots.following(wide.position, level, np.clip(past_forest_kms, 0, HANDOVER_KMS))
+        return knots.following(
+            wide.position, level, HANDOVER_KMS if is_given else np.clip(past_forest_kms, 0, HANDOVER_KMS)
+        )
 
     def _binned(self) -> Binned:
         """All the pixels, masked where the metal search was, such as in uncorrected telluric bands."""
@@ -165,7 +169,8 @@ class SharpSpectrum:
         """Some of the pixels, with their DLAs taken out and what is dark masked; None if they have no signal."""
         if (forest := cut_forest(self.batch, 0, rest_range)) is None:
             return None
-        is_dark = self.prepared.dark[self.key, self._grid_pixel(forest.position).clip(0) // FOLD]
+        pixel = self._grid_pixel(forest.position)
+        is_dark = self.prepared.dark[self.key, pixel.clip(0) // FOLD] & (pixel >= 0)
         forest = replace(forest, weight=forest.weight * ~is_dark).without(self._damped(forest.position))
         return forest if forest.has_signal() else None
 

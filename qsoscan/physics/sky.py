@@ -14,7 +14,6 @@ TELLURIC_BANDS = np.array(
     [(6866.0, 6950.0, 0.25), (7160.0, 7340.0, 0.12), (7590.0, 7700.0, 0.65), (8130.0, 8350.0, 0.15),
      (8940.0, 9200.0, 0.2), (9280.0, 9650.0, 0.45)]
 )  # fmt: skip
-OXYGEN_BANDS = TELLURIC_BANDS[[0, 2], :2]  # B and A
 # The same for the weak bands, which matter only in sharp or very clean spectra,
 WEAK_BANDS = np.array(
     [(5880.0, 5990.0, 0.015), (6276.0, 6330.0, 0.03), (6460.0, 6600.0, 0.015), (6950.0, 7060.0, 0.03),
@@ -27,6 +26,7 @@ INFRARED_BANDS = np.array(
     [(11100.0, 11700.0, 0.35), (12600.0, 12800.0, 0.15), (13100.0, 13500.0, 0.25), (13500.0, 14400.0, 0.9),
      (14400.0, 15000.0, 0.4), (17600.0, 18000.0, 0.3), (18000.0, 19500.0, 0.93), (19500.0, 20800.0, 0.35)]
 )  # fmt: skip
+DEEP_BANDS = np.concatenate((TELLURIC_BANDS, INFRARED_BANDS))[:, :2]
 ALL_BANDS = np.array(sorted(map(tuple, np.concatenate((TELLURIC_BANDS, WEAK_BANDS, INFRARED_BANDS)))))
 
 

@@ -10,7 +10,7 @@ from qsoscan.medians import row_medians
 from qsoscan.networks.cells import Cells
 from qsoscan.networks.grid import SEARCH_REST_RANGE
 from qsoscan.search.config import DEFAULT_CONFIG, SearchConfig
-from qsoscan.search.preprocess.a_band import hide_oxygen_bands
+from qsoscan.search.preprocess.a_band import hide_uncorrected_bands
 from qsoscan.search.preprocess.cleaning import clean
 from qsoscan.search.preprocess.darkness import find_darkness, hide_from_metal_search
 from qsoscan.search.preprocess.resample import Gridded, to_cells, to_grid
@@ -45,7 +45,7 @@ def prepare(batches: Sequence[Spectra], config: SearchConfig = DEFAULT_CONFIG) -
 def prepare_cleaned(batches: Sequence[Spectra], config: SearchConfig = DEFAULT_CONFIG) -> Prepared:
     """Prepare altered copies of cleaned spectra, which must be searched with the weights of their originals."""
     gridded = to_grid(batches)
-    hide_oxygen_bands(gridded)
+    hide_uncorrected_bands(gridded)
     cells, count = to_cells(gridded), len(gridded)
     dark = find_darkness(cells, config.cleaning.min_light_sigma)
     hide_from_metal_search(gridded, dark)

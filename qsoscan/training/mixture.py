@@ -82,7 +82,7 @@ def spectrograph_population(number: int) -> Population:
     z = rng.uniform(*_choose(rng, SPECTROGRAPH_Z_RANGES))
     instrument = draw_spectrograph(rng, resolving_power, z)
     step_kms = C_KMS * np.log(instrument.wave[1] / instrument.wave[0])
-    snr = SPECTROGRAPH_SNR * (resolving_power / 10_000) ** SNR_POWER * np.sqrt(step_kms)
+    snr = SPECTROGRAPH_SNR * (resolving_power / 10_000) ** SNR_POWER * np.sqrt(step_kms) * rng.lognormal(0.1, 0.45)
     return Population(z_range=(z - 0.1, z + 0.1), median_snr=snr, instrument=instrument)
 
 

@@ -18,6 +18,7 @@ from qsoscan.search.metals.detect.candidates import find_candidates
 from qsoscan.search.metals.detect.packed import PackedSpectra, pack_spectra
 from qsoscan.search.metals.detect.zoomed import ZoomedSpectra, zoom_sharp_spectra
 from qsoscan.search.metals.identify.trials import Trials, make_trials
+from qsoscan.search.preprocess.a_band import hide_uncorrected_bands
 from qsoscan.search.preprocess.resample import Gridded, to_grid
 from qsoscan.spectra import pixel_edges
 from qsoscan.training import mixture
@@ -48,6 +49,7 @@ class SearchedMocks(NamedTuple):
 
 def search_for_trials(networks: Networks, rng: np.random.Generator, mocks: Mocks) -> SearchedMocks:
     gridded, config = to_grid([mocks.spectra]), DEFAULT_CONFIG.metals
+    hide_uncorrected_bands(gridded)
     continuum = mock_continua(networks, rng, mocks, gridded)
     packed = pack_spectra(gridded, continuum)
     zoomed, unet_outputs = zoom_sharp_spectra(gridded, continuum, packed), networks.infer("lines", packed.unet_inputs)

@@ -7,7 +7,7 @@ import numpy as np
 from qsoscan.catalog.schema import DETAILS
 from qsoscan.jit import compiled
 from qsoscan.physics.atomic import LYMAN_ALPHA
-from qsoscan.physics.sky import OXYGEN_BANDS
+from qsoscan.physics.sky import DEEP_BANDS
 from qsoscan.search.preprocess.resample import Gridded
 from qsoscan.spectra import Spectra, usable_ivar
 
@@ -31,15 +31,15 @@ def is_uncorrected(a_band: np.ndarray) -> np.ndarray:
     return a_band["depth"] - DEPTH_SIGMA * a_band["depth_err"] > MAX_CORRECTED_DEPTH
 
 
-def hide_oxygen_bands(gridded: Gridded) -> None:
-    """Zero the grid's weights in the oxygen bands of sharp spectra that were not corrected for them.
+def hide_uncorrected_bands(gridded: Gridded) -> None:
+    """Zero the grid's weights in the deep telluric bands of sharp spectra that were not corrected for them.
 
     Resolved, their lines come in pairs of every separation, and no absorber among them could be measured.
     """
     if not gridded.is_sharp.any():
         return
     for row in np.flatnonzero(gridded.is_sharp & is_uncorrected(measure_a_band(gridded.batches))):
-        for start, stop in gridded.pixel(row, OXYGEN_BANDS).astype(int).clip(0):
+        for start, stop in gridded.pixel(row, DEEP_BANDS).astype(int).clip(0):
             gridded.weight[row, start:stop] = gridded.weighted_flux[row, start:stop] = 0
 
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from qsoscan.physics.atomic import C_KMS
+from qsoscan.physics.sky import DEEP_BANDS
 from qsoscan.physics.troughs import CIV_CENTRE
 from qsoscan.statistics.absorbers import Absorber
-from qsoscan.statistics.incidence.tellurics import BANDS
 
 # An outflow seen in C IV also absorbs in these, at the same velocities: Al III, Si IV, N V, Ly-alpha and O VI.
 OUTFLOW_LINES = np.array([1858.8, CIV_CENTRE, 1398.3, 1240.8, 1215.7, 1034.8])
@@ -45,10 +45,10 @@ def find_path(
     nearest_z = (1 + z_qso[runs["spectrum"]]) * np.exp(-min_velocity_kms / C_KMS) - 1
     stretch = np.outer(1 + z_qso[troughs["spectrum"]], OUTFLOW_LINES)
     uncorrected = np.unique(runs["spectrum"][is_uncorrected[runs["spectrum"]]])
-    gap_spectrum = np.append(troughs["spectrum"].repeat(OUTFLOW_LINES.size), uncorrected.repeat(len(BANDS)))
+    gap_spectrum = np.append(troughs["spectrum"].repeat(OUTFLOW_LINES.size), uncorrected.repeat(len(DEEP_BANDS)))
     gap_min, gap_max = (
         np.append(stretch * np.exp(-troughs[velocity] / C_KMS)[:, None], np.tile(ends, uncorrected.size))
-        for velocity, ends in zip(("v_max", "v_min"), BANDS.T, strict=True)
+        for velocity, ends in zip(("v_max", "v_min"), DEEP_BANDS.T, strict=True)
     )
     spectrum, low, high, step = [], [], [], []
     for wave in waves:

@@ -3,11 +3,9 @@
 import numpy as np
 
 from qsoscan.catalog.stored import StoredCatalog
-from qsoscan.physics.sky import INFRARED_BANDS, TELLURIC_BANDS
 from qsoscan.readers.formats import SURVEYS
 from qsoscan.search.preprocess.a_band import DEPTH_SIGMA, MAX_CORRECTED_DEPTH
 
-BANDS = np.concatenate((TELLURIC_BANDS, INFRARED_BANDS))[:, :2]
 CORRECTED_SURVEYS = [survey.name.encode() for survey in SURVEYS if survey.corrects_tellurics]
 
 

@@ -6,7 +6,7 @@ from qsoscan.catalog.schema import UPPER_LIMIT_SIGMA, Flag
 from qsoscan.jit import compiled
 from qsoscan.physics.atomic import C_KMS
 from qsoscan.physics.ions import IS_GALACTIC, REST_WAVE
-from qsoscan.physics.sky import ATOMIC_SKY_LINES, STRONG_OH_LINES, TELLURIC_BANDS
+from qsoscan.physics.sky import ATOMIC_SKY_LINES, DEEP_BANDS, STRONG_OH_LINES
 from qsoscan.search.flags import raise_flag
 from qsoscan.search.metals.measure.features import MIN_UNBLENDED_SHARE
 from qsoscan.search.preprocess.resample import Gridded
@@ -27,7 +27,7 @@ def _around(waves: np.ndarray) -> np.ndarray:
 # (regions, 2) observed wavelengths at which each starts and ends.
 REGIONS = {
     Flag.SKY_LINE: _around(np.concatenate((ATOMIC_SKY_LINES, STRONG_OH_LINES))),
-    Flag.TELLURIC: TELLURIC_BANDS[:, :2].copy(),
+    Flag.TELLURIC: DEEP_BANDS.copy(),
     Flag.GALACTIC: _around(REST_WAVE[IS_GALACTIC]),
 }
 

@@ -142,5 +142,11 @@ def test_a_table_may_name_quasars_as_the_redshift_table_does(tmp_path):
     scores = figures["published metals"]["MgII"]
     assert (scores["published"], scores["found"], scores["in theirs"]) == (2, 0.5, 1)  # B is refused, and C is absent
     assert scores["ew_ratio"] == pytest.approx(0.7 * 1.8 * np.sqrt(2 * np.pi) / 2.2 / 2.0, rel=0.1)
-    assert figures["BAL quasars"] == {"published": 1, "found": 0, "found with BI > 0": 0}
+    assert figures["BAL quasars"] == {
+        "published": 1,
+        "found": 0,
+        "found with BI > 0": 0,
+        "with C IV covered": 1,
+        "found of those": 0,
+    }
     assert "give --redshifts" in command(*arguments, "--z", 2.1, status=2)

@@ -112,7 +112,11 @@ def _has_line(system: System, lines: np.ndarray) -> bool:
 
 def _score_bals(published: list[int], spectra: np.ndarray) -> dict[str, float]:
     found = {index: ratio((spectra[index][published] > 0).sum(), len(published)) for index in ("ai", "bi")}
-    return {"published": len(published), "found": found["ai"], "found with BI > 0": found["bi"]}
+    ai = spectra["ai"][published]
+    return {
+        "published": len(published), "found": found["ai"], "found with BI > 0": found["bi"],
+        "with C IV covered": int(np.isfinite(ai).sum()), "found of those": ratio((ai > 0).sum(), np.isfinite(ai).sum()),
+    }  # fmt: skip
 
 
 def _score_damped(systems: list[System], tables: Tables) -> dict[str, float]:

@@ -50,8 +50,11 @@ class DlaConfig:
 
 @dataclass(frozen=True)
 class BalConfig:
-    # Somewhere in a trough the U-Net must give two to one for it.
+    # A trough's edges are at a probability of 40%, as the U-Net hedges where an outflow is shallow.
+    edge_logit: float = -0.4
+    # Somewhere in it the U-Net must give two to one for it, unless the flux shows it at this significance.
     min_peak_logit: float = 0.7
+    clear_sigma: float = 6.0
     # Unbroken absorption this wide, deep and significant is more than a doublet, whatever the U-Net makes of it.
     wide_kms: float = 1700.0
     wide_depth: float = 0.4

@@ -60,7 +60,7 @@ def _link_to_metals(dlas: np.ndarray, absorbers: np.ndarray, config: DlaConfig) 
 def _refit_at_metals(dlas: np.ndarray, found: Dlas, linked: np.ndarray, metals: np.ndarray, config: DlaConfig) -> None:
     """Measure again, in place, the DLAs whose low ions agree with their redshift.
 
-    A row that would now fall out of the list stays as it was, because the forest search has left it alone.
+    A row that would now fall out of the list stays as it was, lest a chance match with metals cost a DLA.
     """
     candidates, own = found.candidates, found.listed[linked]
     z, z_err = dlas["z"][linked], dlas["z_err"][linked]

@@ -32,7 +32,7 @@ class Dlas(NamedTuple):
 
 
 def find_dlas(networks: Networks, prepared: Prepared, continuum: Continuum) -> Dlas:
-    """Settle which DLAs a chunk has. This comes before the other searches, which take up whatever is not listed."""
+    """Find and measure a chunk's DLAs. This comes before the other searches, which need their wings divided out."""
     searchable = searchable_weight(prepared)
     coverage, sightlines = dla_coverage(prepared.gridded, searchable), sightlines_of(prepared.gridded, continuum.flux)
     candidates = _propose(networks, prepared, continuum, np.flatnonzero(coverage.searched), searchable)

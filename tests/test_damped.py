@@ -98,6 +98,14 @@ def test_the_lyman_limit_of_gas_near_the_quasar_is_no_dla(networks):
     assert bright_forests(networks, (Z_QSO, 18.5), change=limit)["dlas"].size == 0
 
 
+def test_an_outflow_that_is_black_in_o_vi_is_no_dla(networks, clean):
+    position = C_KMS * np.log(clean[0].wave / (1 + Z_QSO))
+    depths = {1548.2: 1.0, 1550.8: 0.5, 1238.8: 1.0, 1242.8: 0.5, 1215.7: 0.3, 1031.9: 4.0, 1037.6: 2.0}
+    tau = sum(d * np.exp(-0.5 * ((position - C_KMS * np.log(w) + 5000) / 800) ** 2) for w, d in depths.items())
+    tables = search_through(networks, clean, np.exp(-tau))
+    assert (tables["spectra"]["bi"] > 0).all() and tables["dlas"].size == 0
+
+
 def test_low_ions_set_the_redshift(networks, clean):
     spectra, z = clean[0], 2.95
     transmission = transmission_of(spectra.wave, (z, 21.0))

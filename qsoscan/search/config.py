@@ -25,7 +25,7 @@ class ContinuumConfig:
 @dataclass(frozen=True)
 class DlaConfig:
     # Low, because near the least column the probability is mostly doubt about which side of it the system lies.
-    min_probability: float = 0.25
+    min_probability: float = 0.2
     # Closer systems make one trough, and are listed as one.
     min_separation_kms: float = 900.0
     # A metal system this near, besides twice the redshift's error, is the same gas.

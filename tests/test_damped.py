@@ -124,6 +124,13 @@ def test_a_strong_system_is_found_once_and_not_again_at_its_ly_beta(networks, cl
     assert np.median(dlas["log_nhi"]) == pytest.approx(21.6, abs=0.06)
 
 
+def test_a_very_strong_system_is_not_split_in_two_at_low_signal(networks):
+    mocks = next(mock_batches(Population("sdss", (Z_QSO, Z_QSO), 6.0, 0.0, outflow_fraction=0), 50, seed=9))
+    dlas = search(networks, (mocks.spectra, mocks.continuum * mocks.transmission), (3.1, 21.7))["dlas"]
+    counts = np.bincount(dlas["spectrum"][np.abs(dlas["z"] - 3.1) < 0.04], minlength=50)
+    assert (counts == 1).sum() >= 48
+
+
 def test_overlapping_systems_are_told_apart(networks, clean):
     dlas = search(networks, clean, (2.80, 20.6), (2.85, 20.5))["dlas"]
     assert (np.abs(dlas["z"] - np.array([[2.80], [2.85]])) < 0.01).sum(axis=1).min() >= SIGHTLINES - 1

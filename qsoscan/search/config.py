@@ -28,6 +28,8 @@ class DlaConfig:
     min_probability: float = 0.2
     # Closer systems make one trough, and are listed as one.
     min_separation_kms: float = 900.0
+    # So are two in one black core, unless each is this likely.
+    sure_probability: float = 0.8
     # A metal system this near, besides twice the redshift's error, is the same gas.
     metal_link_kms: float = 400.0
     # Low ions further off than this, in units of the error, do not set the DLA's redshift.

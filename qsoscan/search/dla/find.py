@@ -8,9 +8,10 @@ from scipy.special import logit
 from qsoscan.networks.dlas import LOGIT, Estimates, decode_cores, decode_dlas, encode_inputs
 from qsoscan.networks.grid import FOLD, PIXEL_KMS
 from qsoscan.physics.atomic import C_KMS, LYMAN_SERIES
+from qsoscan.search.config import DlaConfig
 from qsoscan.search.continuum.fit import Continuum
 from qsoscan.search.coverage import Coverage, dla_coverage
-from qsoscan.search.dla.bins import GRID_START_KMS, Sightlines, sightlines_of
+from qsoscan.search.dla.bins import CORE_KMS_AT_20, GRID_START_KMS, Sightlines, sightlines_of
 from qsoscan.search.dla.mean_depth import SEARCHED_CELLS, searchable_weight
 from qsoscan.search.dla.measure import Candidates, measure_dlas
 from qsoscan.search.inference import Networks
@@ -59,7 +60,7 @@ def _propose(
     position = GRID_START_KMS + PIXEL_KMS * (peaks.pixel + gridded.shift[spectrum])
     columns = position, PIXEL_KMS * peaks.pixel_err, peaks.log_nhi, peaks.log_nhi_err, peaks.probability
     kept[kept] = ~_is_ly_beta(spectrum[kept], position[kept], peaks.log_nhi[kept], config.min_separation_kms)
-    return Candidates(spectrum[kept], *(column[kept].astype(float) for column in columns))
+    return _join_halves(Candidates(spectrum[kept], *(column[kept].astype(float) for column in columns)), config)
 
 
 def _find_peaks(outputs: np.ndarray, min_probability: float) -> tuple[np.ndarray, Estimates]:
@@ -84,3 +85,25 @@ def _is_ly_beta(spectrum: np.ndarray, position: np.ndarray, log_nhi: np.ndarray,
     """Whether each candidate is no more than the Ly-beta of another."""
     is_there = (spectrum[:, None] == spectrum) & (np.abs(position[:, None] - position - BETA_KMS) < reach_kms)
     return (is_there & (log_nhi[:, None] < log_nhi - BETA_DEX + BETA_SLACK_DEX)).any(axis=1)
+
+
+def _join_halves(found: Candidates, config: DlaConfig) -> Candidates:
+    """Make one of neighbours that share a black core, unless both are sure. The network often splits a strong DLA."""
+    column = 10 ** (found.log_nhi - 20)
+    is_half = (np.diff(found.spectrum) == 0) & (
+        np.diff(found.position) < CORE_KMS_AT_20 * np.sqrt(column[1:] + column[:-1])
+    )
+    is_half &= np.minimum(found.probability[1:], found.probability[:-1]) < config.sure_probability
+    if not is_half.any():
+        return found
+    first = np.flatnonzero(np.append(True, ~is_half))
+    total = np.add.reduceat(column, first)
+    position, position_err, log_nhi_err = (
+        np.add.reduceat(column * values, first) / total
+        for values in (found.position, found.position_err, found.log_nhi_err)
+    )
+    probability = 1 - np.multiply.reduceat(1 - found.probability, first)
+    joined = Candidates(found.spectrum[first], position, position_err, 20 + np.log10(total), log_nhi_err, probability)
+    # The others are copied, so that their last digits do not depend on the rest of the chunk.
+    is_alone = np.diff(first, append=column.size) == 1
+    return Candidates(*(np.where(is_alone, old[first], new) for old, new in zip(found, joined, strict=True)))

@@ -7,9 +7,9 @@ import numpy as np
 from qsoscan.catalog.schema import TABLES, UPPER_LIMIT_SIGMA, Flag
 from qsoscan.physics.atomic import C_KMS
 from qsoscan.physics.components import LN_B, LOG_N, POSITION, optical_depth, redshift_of
-from qsoscan.physics.species import ATOMIC_DATA, NAMES, OFFSET_KMS, SPECIES, SPECIES_OF, TAU_KMS
+from qsoscan.physics.species import ATOMIC_DATA, METAL_PHASE, NAMES, OFFSET_KMS, SPECIES, SPECIES_OF, TAU_KMS
 from qsoscan.search.components.region import parameters_of
-from qsoscan.search.components.solution import Solution
+from qsoscan.search.components.solution import TYPICAL_B_KMS, Solution
 from qsoscan.search.components.systems import Metals
 from qsoscan.search.flags import raise_flag
 
@@ -18,7 +18,15 @@ from qsoscan.search.flags import raise_flag
 SATURATED_DEPTH, SATURATED_ERROR, BLACK_DEPTH = 2.5, 0.12, 6.0
 # An ion is, if such components hold this share of its column.
 SATURATED_SHARE = 0.3
-# The fit's own errors leave out clouds too weak to fit. They add this in dex to a column, and this share to a width.
+# The fit's own errors leave out the clouds that it cannot tell apart, or see. These allowances are fitted to mocks.
+# A component's errors are multiplied by the second of each pair, at the first of distance to its nearest fellow over
+# their two widths.
+CROWDING_FACTORS = ((1.0, 1.6), (1.8, 1.05))
+# One that is broader than this multiple of the usual b may be several. This much is added in dex for each e-fold more,
+MAX_SINGLE_B_RATIO, MULTIPLE_ERROR = 1.6, 0.3
+# and this much to every ion's column, in a line spread of this sigma or more. In a narrower one both are less.
+UNRESOLVED_ERROR, UNRESOLVED_SIGMA_KMS = 0.025, 14.0
+# This is added in any, in dex to an ion's column and as a share to a width.
 COLUMN_ERROR_FLOOR, WIDTH_ERROR_FLOOR = 0.01, 0.015
 # A width comes from the fit if its sum is marked with one of these, or has this many times the fit's error.
 POOR_SUM_FLAGS, POOR_SUM_ERROR_RATIO = Flag.BLEND | Flag.MASKED_PIXELS, 2.5
@@ -34,6 +42,12 @@ class FittedIon(NamedTuple):
     covariance: np.ndarray  # (3 components, 3 components), of each one's position, log N and ln b in turn
     errors: np.ndarray  # (components, 3)
     transitions: np.ndarray  # those that were fitted, strongest first
+    sigma_kms: float  # of the line spread
+
+    @property
+    def unresolved(self) -> float:
+        """From 0 to 1, how far the line spread hides its clouds."""
+        return min(self.sigma_kms / UNRESOLVED_SIGMA_KMS, 1.0)
 
 
 def metal_rows(metals: Metals, absorbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -67,7 +81,9 @@ def _fitted_ion(metals: Metals, solution: Solution, owner: int, species: int) ->
     has_data = solution.region.sightline.weight_between(centre - 2 * sigma_kms, centre + 2 * sigma_kms) > 0
     is_fitted = solution.region.reaches(centre, centre) & has_data
     transitions = transitions[is_fitted] if is_fitted.any() else transitions[:1]
-    return FittedIon(components, solution.covariance[np.ix_(indices, indices)], errors, transitions)
+    return FittedIon(
+        components, solution.covariance[np.ix_(indices, indices)], errors, transitions, sigma_kms[is_fitted.argmax()]
+    )
 
 
 def _new_absorber(system: np.ndarray, ion: FittedIon) -> np.ndarray:
@@ -97,17 +113,22 @@ def _component_rows(absorber: np.ndarray, ion: FittedIon) -> np.ndarray:
     depth = 10**log_n * TAU_KMS[ion.transitions[-1]] / (np.sqrt(np.pi) * b_kms)
     # A thin column that the noise could hide is given as its own error, since its logarithm would mean nothing.
     noise = np.where(depth < 1, np.log(10) * error, 0)
+    width = np.hypot(b_kms, np.sqrt(2) * ion.sigma_kms)
+    apart = np.concatenate(([np.inf], np.diff(position) / (width[1:] + width[:-1]), [np.inf]))
+    crowding = np.interp(np.minimum(apart[1:], apart[:-1]), *np.transpose(CROWDING_FACTORS))
+    usual_b_kms = TYPICAL_B_KMS[METAL_PHASE[ion.components["species"][0]]]
+    multiple = MULTIPLE_ERROR * ion.unresolved * np.log(b_kms / usual_b_kms / MAX_SINGLE_B_RATIO).clip(0)
     rows = TABLES["components"].rows(
         z.size,
         spectrum=absorber["spectrum"],
         system=absorber["system"],
         ion=absorber["ion"],
         z=z,
-        z_err=ion.errors[:, POSITION] / C_KMS * (1 + z),
+        z_err=crowding * ion.errors[:, POSITION] / C_KMS * (1 + z),
         log_n=log_n + np.log10(np.maximum(noise, 1)) * (z.size == 1),
-        log_n_err=error / np.maximum(noise, 1),
+        log_n_err=np.hypot(crowding * error / np.maximum(noise, 1), multiple),
         b=b_kms,
-        b_err=b_kms * ion.errors[:, LN_B],
+        b_err=crowding * b_kms * ion.errors[:, LN_B],
         flags=absorber["flags"] & ~np.uint32(OWN_FLAGS),
     )
     overlaps_next = np.flatnonzero(np.diff(position) < b_kms[1:] + b_kms[:-1])
@@ -121,8 +142,11 @@ def _set_column(absorber: np.ndarray, components: np.ndarray, ion: FittedIon) ->
     """The sum of the components, whose errors are correlated and largely cancel in it."""
     column = 10 ** components["log_n"].astype(float)
     share = column / column.sum()
-    variance = share @ ion.covariance[LOG_N::3, LOG_N::3] @ share if share.size > 1 else components["log_n_err"][0] ** 2
-    absorber["log_n"], absorber["log_n_err"] = np.log10(column.sum()), np.sqrt(variance + COLUMN_ERROR_FLOOR**2)
+    variance = share @ ion.covariance[LOG_N::3, LOG_N::3] @ share
+    if components["flags"][0] & Flag.UPPER_LIMIT:
+        variance = min(variance, 1 / np.log(10) ** 2)
+    variance += COLUMN_ERROR_FLOOR**2 + (UNRESOLVED_ERROR * ion.unresolved) ** 2
+    absorber["log_n"], absorber["log_n_err"] = np.log10(column.sum()), np.sqrt(variance)
     absorber["flags"] &= ~np.uint32(Flag.SATURATED)
     raise_flag(
         absorber["flags"], Flag.SATURATED, share[None] @ (components["flags"] & Flag.SATURATED > 0) > SATURATED_SHARE

@@ -23,8 +23,9 @@ def solve(matrix: np.ndarray, right: np.ndarray) -> np.ndarray:
         solution[row] = (solution[row] - dot(lower[row], solution, 0, row)) / lower[row, row]
     for row in range(right.size - 1, -1, -1):
         solution[row] /= lower[row, row]
+        known = solution[row]
         for column in range(row):
-            solution[column] -= lower[row, column] * solution[row]
+            solution[column] -= lower[row, column] * known
     return solution
 
 
@@ -43,14 +44,17 @@ def inverse(matrix: np.ndarray) -> np.ndarray:
 @compiled
 def _factor(matrix: np.ndarray) -> np.ndarray:
     """The lower triangle L of matrix = L L^T; the rest is left as it was."""
-    lower = matrix.copy()
+    lower, first = matrix.copy(), np.zeros(len(matrix), np.int64)
     for row in range(len(matrix)):
-        first = 0
-        while first < row and lower[row, first] == 0:  # lines far apart share nothing, and leading zeros stay zero
-            first += 1
-        for column in range(first, row):
-            rest = lower[row, column] - dot(lower[row], lower[column], first, column)
-            lower[row, column] = rest / lower[column, column]
-        pivot = lower[row, row] - dot(lower[row], lower[row], first, row)
-        lower[row, row] = np.sqrt(max(pivot, MIN_PIVOT * lower[row, row]))
+        # Lines far apart share nothing, and a row's leading zeros stay zero.
+        while first[row] < row and lower[row, first[row]] == 0:
+            first[row] += 1
+        for column in range(first[row], row + 1):
+            rest = lower[row, column]
+            for index in range(np.uint64(max(first[row], first[column])), np.uint64(column)):
+                rest -= lower[row, index] * lower[column, index]
+            is_pivot = column == row
+            lower[row, column] = (
+                np.sqrt(max(rest, MIN_PIVOT * matrix[row, row])) if is_pivot else rest / lower[column, column]
+            )
     return lower

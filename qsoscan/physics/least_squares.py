@@ -29,7 +29,7 @@ from qsoscan.physics.components import (
     observe_samples,
     shape_of,
 )
-from qsoscan.physics.voigt import core_and_wing
+from qsoscan.physics.voigt import attenuation, core_and_wing
 
 # The fit ends when a step changes chi-squared by less than this, which is far below what decides a component,
 CONVERGED_CHI2 = 0.1
@@ -153,13 +153,15 @@ def _linearise(pixels: Pixels, fixed_tau: np.ndarray, profiles: Profiles, values
             chi2 += weight[pixel] * residual[pixel] ** 2
         for one in range(len(spans)):
             index, first, last = spans[one, 0], spans[one, 1], spans[one, 2]
-            for pixel in range(first, last):
+            for pixel in range(np.uint64(first), np.uint64(last)):
                 weighted[pixel] = jacobian[one, pixel] * weight[pixel]
             gradient[index] += dot(weighted, residual, first, last)
             for other in range(one + 1):
                 low, high = max(first, spans[other, 1]), min(last, spans[other, 2])
                 if low < high:
-                    shared = dot(weighted, jacobian[other], low, high)
+                    shared = 0.0
+                    for pixel in range(np.uint64(low), np.uint64(high)):
+                        shared += weighted[pixel] * jacobian[other, pixel]
                     curvature[index, spans[other, 0]] += shared
                     curvature[spans[other, 0], index] += shared * (other != one)
         done += size
@@ -202,17 +204,18 @@ def _model_and_jacobian(
             span[0], span[1], span[2] = profiles.indices[line, parameter], first, last
             for sample in range(first * per_pixel, (last - 1) * per_pixel + taps):
                 slopes[own + parameter, sample] = 0.0
-        for sample in range(low, high):
+        by_position, by_log_n, by_ln_b = slopes[own + POSITION], slopes[own + LOG_N], slopes[own + LN_B]
+        for sample in range(np.uint64(low), np.uint64(high)):  # unsigned, so that the loop is vectorised
             x = doppler_widths(position[sample] - centre, b_kms)
             core, wing = core_and_wing(x, damping)
             tau[sample] += depth * (core + wing)
             # The wing falls about as 1 / x^2, and does not depend on b.
-            slopes[own + POSITION, sample] = depth * 2 * x * (core + wing / (x * x + 1)) / b_kms
-            slopes[own + LOG_N, sample] = depth * (core + wing) * np.log(10)
-            slopes[own + LN_B, sample] = depth * core * (2 * x * x - 1)
+            by_position[sample] = depth * 2 * x * (core + wing / (x * x + 1)) / b_kms
+            by_log_n[sample] = depth * (core + wing) * np.log(10)
+            by_ln_b[sample] = depth * core * (2 * x * x - 1)
     transmitted = tau
-    for sample, depth in enumerate(tau):
-        transmitted[sample] = np.exp(-depth)
+    for sample in range(tau.size):
+        transmitted[sample] = attenuation(tau[sample])
     observe_samples(kernel, per_pixel, transmitted, model[:size])
 
     jacobian, continuum, own = np.empty((len(spans), size)), np.empty(size), PARAMETER_COUNT * count
@@ -232,12 +235,26 @@ def _model_and_jacobian(
             span[2] = span[1]
         elif row < own and span[1] < span[2]:
             first, last, slope = span[1], span[2], slopes[row]
-            for sample in range(first * per_pixel, (last - 1) * per_pixel + taps):
+            for sample in range(np.uint64(first * per_pixel), np.uint64((last - 1) * per_pixel + taps)):
                 slope[sample] *= -transmitted[sample]
-            observe_samples(kernel[first:], per_pixel, slope[first * per_pixel :], jacobian[row, first:last])
-            for pixel in range(first, last):
+            # One pixel's kernel is near enough for all of a derivative, and far quicker.
+            _convolve(kernel[(first + last) // 2], per_pixel, slope[first * per_pixel :], jacobian[row, first:last])
+            for pixel in range(np.uint64(first), np.uint64(last)):
                 jacobian[row, pixel] *= continuum[pixel]
     return jacobian, spans
+
+
+@compiled
+def _convolve(taps: np.ndarray, samples_per_pixel: int, samples: np.ndarray, out: np.ndarray) -> None:
+    if samples_per_pixel == 1:
+        out[:] = 0.0
+        for tap in range(taps.size):
+            shifted = samples[tap:]
+            for pixel in range(out.size):
+                out[pixel] += taps[tap] * shifted[pixel]
+    else:
+        for pixel in range(out.size):
+            out[pixel] = dot(taps, samples[pixel * samples_per_pixel :], 0, taps.size)
 
 
 @compiled

@@ -21,11 +21,22 @@ def line_shape(
 
 
 @compiled
+def attenuation(depth: float) -> float:
+    """exp(-depth), as the 256th power of a short series. Unlike a call to exp, this lets a loop be vectorised."""
+    x = min(depth, 64.0) / 256
+    power = 1 - x * (1 - x * (1 / 2 - x * (1 / 6 - x * (1 / 24 - x * (1 / 120 - x / 720)))))
+    for _ in range(8):
+        power *= power
+    return power
+
+
+@compiled
 def core_and_wing(doppler_widths: float, damping: float) -> tuple[float, float]:
     """The Voigt-Hjerting function H(a, x) as its Gaussian core and the rest, by Tepper-Garcia's (2006) formula."""
-    x2 = max(doppler_widths * doppler_widths, 1e-6)  # the formula divides by it
-    core, ratio = np.exp(-x2) if x2 < 40 else 0.0, 1.5 / x2
-    return core, damping / np.sqrt(np.pi) / x2 * (ratio + 1 - core * core * (4 * x2 * x2 + 7 * x2 + 4 + ratio))
+    x2 = max(doppler_widths * doppler_widths, 1e-5)  # the formula divides by it
+    core, inverse = attenuation(x2), 1 / x2
+    series = 4 * x2 * x2 + 7 * x2 + 4 + 1.5 * inverse
+    return core, damping / np.sqrt(np.pi) * inverse * (1.5 * inverse + 1 - core * core * series)
 
 
 @compiled

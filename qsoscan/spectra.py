@@ -12,7 +12,7 @@ from qsoscan.physics.atomic import C_KMS, FWHM_PER_SIGMA
 # Resolution varies slowly, so every batch samples it at the same few wavelengths.
 LSF_KNOTS = np.geomspace(3000.0, 25000.0, 64)
 # A line spread narrower than this, at R = 7000, starts to resolve metal lines. Such a spectrum is called sharp.
-SHARP_SIGMA_KMS = C_KMS / FWHM_PER_SIGMA / 7000
+SHARP_SIGMA_KMS = C_KMS / FWHM_PER_SIGMA / 6999.9  # so that 7000 itself counts, however it was rounded
 PER_SPECTRUM = ("flux", "ivar", "lsf_sigma_kms", "z_qso")
 
 

@@ -48,7 +48,10 @@ FLAG_MEANINGS = {
     ),
     Flag.MASKED_PIXELS: "Some of the line is masked, and was filled in from the rest.",
     Flag.UNFAMILIAR: "`latent_distance` is over 3: the forest is unlike the network's training mocks (`spectra` only).",
-    Flag.UPPER_LIMIT: "`ew_rest` or `ew_obs` is under 2 sigma. Quote it, if positive, plus 2 sigma as an upper limit.",
+    Flag.UPPER_LIMIT: (
+        "`ew_rest` or `ew_obs`, or in `components` the column, is under 2 sigma. Quote it, if positive, plus 2 sigma "
+        "as an upper limit."
+    ),
 }
 
 SPECTRUM_STATUSES = {

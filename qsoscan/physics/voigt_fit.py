@@ -85,6 +85,8 @@ CONTINUUM_SMOOTHING_KMS = 500.0
 CONTINUUM_PRIOR = 0.01
 # and by no more than this.
 MAX_CONTINUUM_CORRECTION = 0.2
+# For that the pixels are first summed in bins.
+BINS_PER_SIGMA = 5
 # The noise is measured in bins this wide, because neighbouring pixels often share theirs.
 NOISE_BIN_KMS = 15.0
 # The residuals show this share of it, as the components absorb the rest.
@@ -123,20 +125,24 @@ def recalibrate(pixels: Pixels, tau: np.ndarray, max_snr: float) -> tuple[Pixels
     if black.sum() >= MIN_BLACK_PIXELS:
         zero = np.clip(np.median((flux - model)[black]), -MAX_ZERO_LEVEL, MAX_ZERO_LEVEL)
         flux = (flux - zero) / (1 - zero)
-    continuum = residual_continuum(flux, limit_snr(pixels, max_snr).weight, model, CONTINUUM_SMOOTHING_KMS / step_kms)
+    continuum = residual_continuum(limit_snr(pixels, max_snr)._replace(flux=flux), model, CONTINUUM_SMOOTHING_KMS)
     flux, weight = flux / continuum, weight * continuum**2
     noise_scale = _noise_scale(flux - model, weight, max(round(NOISE_BIN_KMS / step_kms), 1))
     return pixels._replace(flux=flux, weight=weight / noise_scale**2), continuum
 
 
-def residual_continuum(flux: np.ndarray, weight: np.ndarray, model: np.ndarray, sigma_pixels: float) -> np.ndarray:
+def residual_continuum(pixels: Pixels, model: np.ndarray, sigma_kms: float) -> np.ndarray:
     """The least-squares factor from the model to the flux, under a Gaussian of unit peak around each pixel."""
+    place = (pixels.position - pixels.position[0]) / sigma_kms * BINS_PER_SIGMA
+    area = np.sqrt(2 * np.pi) * BINS_PER_SIGMA
     weighted_residual, total_weight = (
-        gaussian_filter1d(weight * model * part, sigma_pixels) * 2.5 * sigma_pixels  # 2.5 for sqrt(2 pi)
-        for part in (flux - model, model)
+        area * gaussian_filter1d(np.bincount(place.astype(int), pixels.weight * model * part), BINS_PER_SIGMA)
+        for part in (pixels.flux - model, model)
     )
-    correction = weighted_residual / (total_weight + CONTINUUM_PRIOR**-2)
-    return 1 + correction.clip(-MAX_CONTINUUM_CORRECTION, MAX_CONTINUUM_CORRECTION)
+    correction = (weighted_residual / (total_weight + CONTINUUM_PRIOR**-2)).clip(
+        -MAX_CONTINUUM_CORRECTION, MAX_CONTINUUM_CORRECTION
+    )
+    return 1 + np.interp(place, np.arange(correction.size) + 0.5, correction)
 
 
 def _noise_scale(residual: np.ndarray, weight: np.ndarray, bin_pixels: int) -> float:

@@ -94,6 +94,8 @@ def _refit_known_ions(metals: Metals, gas: Gas, covered: np.ndarray) -> None:
     outside = outside[np.isin(SPECIES_OF[outside], species)]
     windows = np.hstack((_windows(gas, inside), metals.windows(metals.gases[gas.owner], outside)))
     region = model.region(windows, [gas._replace(species=species)])
+    if not region.stretches.size:
+        return
     is_own = (model.components["owner"] == gas.owner) & np.isin(model.components["species"], species)
     metals.keep(decompose(region, model.lift(is_own | model.unrelated_in(region)), LITTLE_PATIENCE))
 

@@ -4,7 +4,8 @@ import numpy as np
 from scipy.linalg import solveh_banded
 from scipy.ndimage import gaussian_filter1d, maximum_filter1d
 
-from qsoscan.physics.components import wave_of
+from qsoscan.physics.atomic import LYMAN_ALPHA
+from qsoscan.physics.components import redshift_of, wave_of
 from qsoscan.search.config import ForestConfig
 from qsoscan.search.forest.detections import run_network
 from qsoscan.search.forest.pixels import Forest
@@ -31,8 +32,8 @@ PEAK_SMOOTHING_KMS = 22.0
 PEAK_WINDOW_KMS = 700.0
 # Noise raises a maximum by about this many sigma, which are taken off.
 PEAK_BIAS_SIGMA = 2
-# Pixels with under this share of the typical weight are too noisy to make a peak.
-MIN_WEIGHT_SHARE = 0.1
+# Pixels with under this share of the typical weight are too noisy to make a peak, unless it is this significant.
+MIN_WEIGHT_SHARE, CLEAR_PEAK_SIGMA = 0.1, 10.0
 # The fractional scatter that is allowed to the peaks. A larger one gives a stiffer envelope.
 PEAK_SCATTER = 0.12
 # A peak that lies this share below the envelope may still be unabsorbed.
@@ -45,7 +46,9 @@ MIN_PEAK_WEIGHT = 1e-4
 ENVELOPE_PASSES = 4
 
 # The network judges a continuum best when it is nearly right, so it is asked again after its first correction.
-NETWORK_PASSES = 2
+# A distant forest's envelope is far too low, and takes longer. These are redshifts of its middle, and the passes.
+NETWORK_PASSES = ((4.0, 2), (4.7, 10))
+MIDDLE_REST = 1120.0
 # Its estimates are independent only this far apart.
 KNOTS_PER_ESTIMATE = 8
 
@@ -58,7 +61,8 @@ def fit_forest_continuum(networks: Networks, forest: Forest, config: ForestConfi
     """
     continuum, knots = upper_envelope(forest), knot_positions(forest)
     seen = np.interp(knots, forest.position, forest.weight > 0)
-    for _ in range(NETWORK_PASSES):
+    middle_z = min(MIDDLE_REST / LYMAN_ALPHA * (1 + forest.z_qso) - 1, redshift_of(forest.position[-1]))
+    for _ in range(round(np.interp(middle_z, *np.transpose(NETWORK_PASSES)))):
         outputs = run_network(networks, forest, continuum, config)
         correction, error = (np.interp(knots, outputs.cell_positions, one) for one in outputs.continuum_correction())
         estimate = np.interp(knots, forest.position, np.log(continuum)) + correction
@@ -88,10 +92,11 @@ def _running_peaks(forest: Forest) -> np.ndarray:
     """For each pixel, the highest smoothed flux near it; zero if there are no data near it."""
     sigma_pixels = PEAK_SMOOTHING_KMS / forest.step_kms
     weight = gaussian_filter1d(forest.weight, sigma_pixels)
-    seen = (weight > MIN_WEIGHT_SHARE * np.median(forest.weight[forest.weight > 0])) & (forest.weight > 0)
-    weight = np.where(seen, weight, np.inf)  # which makes both the flux and its error zero
-    flux = gaussian_filter1d(forest.weight * forest.flux, sigma_pixels) / weight
+    usual_weight, weight = np.median(forest.weight[forest.weight > 0]), np.where(forest.weight > 0, weight, np.inf)
+    flux = gaussian_filter1d(forest.weight * forest.flux, sigma_pixels) / weight  # and so zero where masked
     error = (weight * 2 * np.sqrt(np.pi) * sigma_pixels) ** -0.5
+    seen = (weight > MIN_WEIGHT_SHARE * usual_weight) | (flux > CLEAR_PEAK_SIGMA * error)
+    flux, error = flux * seen, error * seen
     return maximum_filter1d(np.maximum(flux - PEAK_BIAS_SIGMA * error, error), int(PEAK_WINDOW_KMS / forest.step_kms))
 
 

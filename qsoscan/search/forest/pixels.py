@@ -15,6 +15,8 @@ from qsoscan.spectra import LSF_KNOTS, Spectra
 FOREST_REST_RANGE = (1026.5, 1221.8)
 # Blueward of it lie its higher Lyman lines and O VI, among Ly-alpha lines of lower redshift that are not listed.
 BLUE_REST_RANGE = (FOREST_REST_RANGE[0] * LYMAN_LIMIT / LYMAN_ALPHA, FOREST_REST_RANGE[0])
+# Beyond this the forest is a few spikes of light, which no set of lines describes.
+MAX_FOREST_Z = 5.5
 # The network was trained on R from 20,000 and pixels up to 10 km/s. These two limits allow a little beyond that.
 MAX_LSF_SIGMA_KMS = C_KMS / FWHM_PER_SIGMA / 18_000
 MAX_PIXEL_KMS = 13.0
@@ -67,7 +69,8 @@ def is_echelle(batch: Spectra) -> np.ndarray:
 def cut_forest(batch: Spectra, row: int, rest_range: tuple[float, float] = FOREST_REST_RANGE) -> Forest | None:
     """One spectrum's forest, binned to about BIN_KMS; None if too little is covered or the pixels are too wide."""
     z_qso = float(batch.z_qso[row])
-    binned = bin_pixels(batch, row, slice(*np.searchsorted(batch.wave, np.multiply(rest_range, 1 + z_qso))), BIN_KMS)
+    span = np.minimum(np.multiply(rest_range, 1 + z_qso), LYMAN_ALPHA * (1 + MAX_FOREST_Z))
+    binned = bin_pixels(batch, row, slice(*np.searchsorted(batch.wave, span)), BIN_KMS)
     if binned is None:
         return None
     good = binned.weight > 0

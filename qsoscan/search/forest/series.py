@@ -103,6 +103,8 @@ def _refit(model: Model, gas: Gas, forest_start: float) -> Solution | None:
         [0, -1]
     ]
     region, alpha = model.region(windows, [gas]), model.region(windows[:, :1] + [[-CHECKED_KMS], [CHECKED_KMS]], [])
+    if len(region.stretches) < 2 or region.edges[-1] < gas.low:  # in a gap
+        return None
     region.continuum_error[-1] = alpha.continuum_error[-1] = ALPHA_CONTINUUM_ERROR
     chi2_before = solve(alpha, NO_COMPONENTS).fit.chi2
     own = model.lift(is_own)

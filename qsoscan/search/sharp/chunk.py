@@ -8,6 +8,7 @@ from qsoscan.search.inference import Networks
 from qsoscan.search.prepare import Prepared
 from qsoscan.search.preprocess.resample import Gridded
 from qsoscan.search.sharp.spectrum import SharpSpectrum
+from qsoscan.search.sharp.steps import fit_spectrum
 from qsoscan.spectra import SHARP_SIGMA_KMS
 
 FILLED_TABLES = ("components", "forest", "coverage", "forest_continua", "other_lines")
@@ -30,12 +31,11 @@ def fit_sharp_spectra(
     for batch, rows in gridded.batch_rows():
         for row in np.flatnonzero(has_metals[rows] | (is_echelle(batch) & forests)).tolist():
             key = rows.start + row
-            own = {name: found[name][found[name]["spectrum"] == key] for name in ("absorbers", "lines", "dlas")}
-            spectrum = SharpSpectrum(networks, prepared, key, batch.select([row]), continuum[key], own)
-            tables, distance[key] = spectrum.fit(forests, refine)
+            own = (found[name][found[name]["spectrum"] == key] for name in ("absorbers", "lines", "dlas"))
+            spectrum = SharpSpectrum(prepared, key, batch.select([row]), continuum[key], *own)
+            tables, distance[key] = fit_spectrum(networks, spectrum, forests, refine)
             first, stop = np.searchsorted(absorbers["spectrum"], [key, key + 1])
             absorbers = np.concatenate((absorbers[:first], tables["absorbers"], absorbers[stop:]))
             parts.append(tables)
-    return {name: np.concatenate([part[name] for part in parts]) for name in FILLED_TABLES} | {
-        "absorbers": absorbers
-    }, distance
+    filled = {name: np.concatenate([part[name] for part in parts]) for name in FILLED_TABLES}
+    return filled | {"absorbers": absorbers}, distance

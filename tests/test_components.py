@@ -1,16 +1,23 @@
-"""The Voigt fits of sharp spectra, against absorbers made with scipy's profile. The systems are given, not found."""
+"""The Voigt fits of sharp spectra, against absorbers made with scipy's profile. Most are given, not found."""
+
+from dataclasses import replace
 
 import numpy as np
 import pytest
+from astropy.table import Table
 from scipy.ndimage import gaussian_filter1d
 from scipy.special import voigt_profile
 
 from qsoscan.catalog.schema import TABLES, Flag, empty_tables
+from qsoscan.evaluation.real_scores import each_quasar
 from qsoscan.networks.grid import CELLS
 from qsoscan.physics.atomic import C_KMS, FWHM_PER_SIGMA, LYMAN_ALPHA, TAU_KMS_PER_COLUMN
 from qsoscan.physics.species import ATOMIC_DATA, NAMES, REST_WAVE_OF
+from qsoscan.readers.source import ReaderDefaults
+from qsoscan.run.feed import ReadOptions
 from qsoscan.search.components.rebuild import model_transmission
-from qsoscan.search.prepare import prepare_cleaned
+from qsoscan.search.prepare import prepare, prepare_cleaned
+from qsoscan.search.scan import scan
 from qsoscan.search.sharp.chunk import fit_sharp_spectra
 from qsoscan.spectra import LSF_KNOTS, Spectra
 
@@ -191,3 +198,38 @@ def test_the_forest_holds_the_columns_up_to_those_of_dlas(networks, log_nhi):
     strongest = tables["forest"][tables["forest"]["log_nhi"].argmax()]
     assert strongest["log_nhi"] == pytest.approx(log_nhi, abs=0.1) and strongest["z"] == pytest.approx(2.3, abs=3e-4)
     assert reduced_chi2(spectrum, tables) < 1.15
+
+
+def test_one_continuum_runs_through_a_quasar_with_no_step_at_the_forests_ends(networks):
+    spectrum = observe(forest_lines(6, (3400, 4370)), (3400, 4900))
+    true = (spectrum.wave / 4400) ** -1.5 * (1 + 2 / (1 + ((spectrum.wave / (1 + Z_QSO) - LYMAN_ALPHA) / 9) ** 2))
+    spectrum = replace(
+        spectrum,
+        flux=(spectrum.flux * true).astype("f4"),
+        ivar=(spectrum.ivar / true**2).astype("f4"),
+        normalised=False,
+    )
+    knots = scan(networks, prepare([spectrum]))["forest_continua"]
+    ratio = knots["level"] / np.interp(knots["wave"], spectrum.wave, true)
+    assert np.abs(ratio - 1).max() < 0.04 and np.abs(np.diff(ratio)).max() < 0.01
+
+
+def test_a_sharp_spectrum_with_no_good_pixels_has_no_fits(networks):
+    spectrum = observe([], (3700, 4400))
+    tables = scan(networks, prepare([replace(spectrum, ivar=0 * spectrum.ivar)]))
+    assert tables["spectra"]["status"] == b"no_good_pixels" and tables["forest_continua"].size == 0
+
+
+def test_a_real_system_has_its_published_columns_and_its_metals_are_not_hydrogen(networks, real_data):
+    options = ReadOptions(None, 2.76, ReaderDefaults(50_000))
+    ((_, spectrum),) = each_quasar([str(real_data / "echelle" / "q0002m422.txt.gz")], options)
+    tables, published = scan(networks, prepare([spectrum])), Table.read(real_data / "labels" / "Q0002-422.csv")
+    absorbers = tables["absorbers"]
+    for ion in ("CIV", "SiIV", "CII", "SiII", "MgII", "AlIII"):
+        ours = of_ion(absorbers[np.abs(absorbers["z"] - 2.464) < 0.004], ion)["log_n"]
+        ratio = (10.0**ours).sum() / (10 ** published["log_n"][published["ion"] == ion]).sum()
+        assert abs(np.log10(ratio)) < 0.1
+    (strong,) = of_ion(absorbers[np.abs(absorbers["z"] - 0.8366) < 0.001], "MgII")
+    assert strong["ew_rest_err"] < 0.05 * strong["ew_rest"] and (absorbers["log_n_err"] < 1).all()
+    on_silicon = np.abs(LYMAN_ALPHA * (1 + tables["forest"]["z"]) - 1260.4221 * 3.3018) < 2
+    assert (tables["forest"]["log_nhi"][on_silicon] < 15).all()

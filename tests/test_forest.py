@@ -13,6 +13,7 @@ from scipy.special import voigt_profile
 
 from qsoscan.catalog.schema import Flag
 from qsoscan.errors import SetupError
+from qsoscan.evaluation.forest_labels import label_forest
 from qsoscan.evaluation.forest_matching import cddf_slope, detection_scores, match_components
 from qsoscan.evaluation.forest_scores import score_real_forests
 from qsoscan.evaluation.real_scores import each_quasar
@@ -144,6 +145,19 @@ def test_the_shipped_network_on_unseen_forests():
     for scores in figures["against Voigt-fit labels"].values():
         assert scores["f1"] > 0.86 and scores["mae_log_n"] < 0.09 and scores["mae_log_b"] < 0.05
     assert 0.57 < figures["injected values within 1 sigma"]["refined"]["log_n"] < 0.8
+
+
+def test_a_forest_at_z_5_is_fitted(networks):
+    population = replace(STANDARD_FORESTS, z_range=(4.9, 4.9), snr_range=(18.0, 18.0))
+    distant = next(forest_mocks(population, 1, seed=6))
+    tables = scan(networks, prepare([distant.with_continuum()]))
+    found = as_components(
+        np.column_stack(
+            (C_KMS * np.log1p(tables["forest"]["z"]), *(tables["forest"][name] for name in ("log_nhi", "b")))
+        )
+    )
+    assert tables["forest"]["z"].max() > 5.35 and not tables["spectra"]["flags"] & Flag.UNFAMILIAR
+    assert detection_scores(match_components(label_forest(distant), found, found))["f1"] > 0.65
 
 
 def test_a_damped_system_does_not_break_up_into_components(networks, mock):

@@ -91,13 +91,13 @@ class ForestConfig:
     min_starting_probability: float = 0.1
     # Per km/s. Real lines are not quite Voigt profiles, and past these S/N they are split in ways that do not repeat.
     max_network_snr: float = 14.0
-    max_fit_snr: float = 18.5
+    max_fit_snr: float = 17.0
     # But the fit of a far cleaner spectrum uses this share of its S/N, or it would leave residuals above the noise.
-    fitted_snr_share: float = 0.39
+    fitted_snr_share: float = 0.36
     # A narrower line is a metal's. One between the two limits is too, unless the network takes it for hydrogen.
     min_b_kms: float = 8.0
     doubtful_b_kms: float = 13.0
-    doubtful_probability: float = 0.3
+    doubtful_probability: float = 0.5
     # After the first sweep, a weak line this broad is taken for an error of the continuum.
     max_shallow_b_kms: float = 80.0
     shallow_log_nhi: float = 13.6

@@ -22,7 +22,7 @@ MAX_DOUBTFUL_SIGMA = 5.5
 THIN_DEX = 0.6
 # Where the flux is this far above a black model, the columns start again from this much over the most that it allows.
 MISSED_SIGMA, LIGHTENED_DEX = 6.0, 0.1
-# An unrelated line is taken for a line of the gas if that explains this share of its central optical depth.
+# An unrelated line is taken for a line of the gas if that explains this share of its central depth, up to black.
 EXPLAINED_SHARE = 0.6
 
 
@@ -162,7 +162,7 @@ def unexplained(unrelated: np.ndarray, components: np.ndarray) -> np.ndarray:
     """What is left of some unrelated lines, in order of position, once these components have taken their share."""
     position = unrelated["position"].copy()
     share = add_components(np.zeros(position.size), position, components)
-    share /= add_components(np.full(position.size, 1e-9), position, unrelated)
+    share /= add_components(np.full(position.size, 1e-9), position, unrelated).clip(max=-np.log(BLACK_TRANSMISSION))
     left = unrelated[share < EXPLAINED_SHARE]
     left["log_n"] += np.log10(1 - share[share < EXPLAINED_SHARE])
     return left

@@ -35,6 +35,8 @@ MIN_DEPTH = 4.0
 MIN_HIGHER_DEPTH = 0.25
 # if they have this S/N per km/s. No more than so many are used, evenly along the series.
 MIN_SNR, MAX_HIGHER_LINES = 1.5, 4
+# Their continuum and their neighbours are less sure than Ly-alpha's, so they count for no more than this S/N per km/s.
+MAX_BLUE_SNR = 9.0
 # Where the flux is higher than this, the continuum is wrong.
 MAX_MEAN_FLUX = 1.1
 # The flanks of each, beyond the black core.
@@ -44,7 +46,7 @@ ALPHA_CONTINUUM_ERROR = 0.004
 # Ly-alpha alone understates a column, so the fit starts up to this much higher if the other lines leave room.
 MAX_RAISE_DEX = 0.5
 # A core this wide may hide any number of lines, so it is also started from so many at most, of this b.
-MIN_MULTIPLE_KMS, MAX_FILLING, FILLING_B_KMS = 200.0, 10, 22.0
+MIN_MULTIPLE_KMS, MAX_FILLING, FILLING_B_KMS = 300.0, 10, 22.0
 # A higher line measures a column up to this optical depth.
 MAX_MEASURING_DEPTH = 5.0
 # If Ly-alpha, out to this far beyond its flanks, then fits this much worse, the first fit stands.
@@ -69,7 +71,7 @@ def refit_saturated(forest: FittedForest, blue: FittedForest, metals: np.ndarray
 
 
 def _joined(blue: FittedForest, forest: FittedForest) -> Sightline:
-    parts = [limit_snr(one.pixels, one.max_snr) for one in (blue, forest)]
+    parts = [limit_snr(blue.pixels, MAX_BLUE_SNR), limit_snr(forest.pixels, forest.max_snr)]
     lsf = np.repeat([blue.forest.lsf_sigma_kms, forest.forest.lsf_sigma_kms], [one.flux.size for one in parts])
     position, flux, weight = (np.concatenate([one[field] for one in parts]) for field in range(3))
     return Sightline(make_pixels(position, flux, weight, lsf), np.hypot(lsf, forest.forest.step_kms / np.sqrt(12)))

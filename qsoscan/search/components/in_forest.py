@@ -38,6 +38,8 @@ MAX_B_RATIO = 1.9
 MIN_ROOM_SIGMA = 5.0
 # It is given up if its first fit is worse than the forest's by this, times the square of its number of clouds.
 MAX_FIRST_LOSS_CHI2 = 15.0
+# No cloud has this much more of it, for its strength, than the middle one of so many strongest has room for. O VI does.
+MAX_EXCESS_DEX, LEADING_CLOUDS, MAX_LOG_N = 0.6, 3, 20.0
 # Only this many of a gas's strongest clouds can suggest it.
 MAX_SUGGESTING_CLOUDS = 6
 
@@ -121,6 +123,8 @@ def _try_ion(metals: Metals, gas: Gas, transitions: np.ndarray, min_gain: float)
     region = model.region(_windows(gas, transitions[:3]), [gas])
     if not region.stretches.size or not (start := _likely_clouds(metals, region)).size:
         return
+    if gas.species[0] != OVI:
+        region = replace(region, gases=[gas._replace(max_log_n=_following_the_gas(region))])
     before = model.lift(model.unrelated_in(region))
     before = before[np.argsort(before["position"])]
     with_ion, without = solve(region, join(start, unexplained(before, start))), solve(replace(region, gases=[]), before)
@@ -134,6 +138,19 @@ def _try_ion(metals: Metals, gas: Gas, transitions: np.ndarray, min_gain: float)
         metals.keep(with_ion)
     else:
         model.place(before)
+
+
+def _following_the_gas(region: Region) -> np.ndarray:
+    """The most of the ion that each cloud may have, given what the flux allows in the strongest.
+
+    Without this, the weak clouds of a rich system could make up any line of the forest.
+    """
+    (gas,) = region.gases
+    assert gas.clouds is not None
+    ion, log_strength = gas.clouds.copy(), np.log10(_strength(gas.clouds))
+    ion["species"] = gas.species[0]
+    ratio = (greatest_columns(region, ion).clip(max=MAX_LOG_N) - log_strength)[np.argsort(-log_strength)]
+    return log_strength + np.quantile(ratio[:LEADING_CLOUDS], 0.5, method="lower") + MAX_EXCESS_DEX
 
 
 def _likely_clouds(metals: Metals, region: Region) -> np.ndarray:

@@ -80,6 +80,7 @@ class Gas(NamedTuple):
     high: float
     # If given, it has these clouds and no others. Their positions are held, and their b is what is expected.
     clouds: np.ndarray | None = None
+    max_log_n: np.ndarray | None = None  # for each of those clouds
 
 
 @dataclass(frozen=True)

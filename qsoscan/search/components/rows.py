@@ -28,6 +28,8 @@ MAX_SINGLE_B_RATIO, MULTIPLE_ERROR = 1.6, 0.3
 UNRESOLVED_ERROR, UNRESOLVED_SIGMA_KMS = 0.025, 14.0
 # This is added in any, in dex to an ion's column and as a share to a width.
 COLUMN_ERROR_FLOOR, WIDTH_ERROR_FLOOR = 0.01, 0.015
+# An ion that is seen only in the forest may be shared otherwise with hydrogen, which adds this in dex.
+FOREST_ERROR = 0.08
 # A width comes from the fit if its sum is marked with one of these, or has this many times the fit's error.
 POOR_SUM_FLAGS, POOR_SUM_ERROR_RATIO = Flag.BLEND | Flag.MASKED_PIXELS, 2.5
 # A component has the flags of its ion, but for these, which are its own.
@@ -62,6 +64,8 @@ def metal_rows(metals: Metals, absorbers: np.ndarray) -> tuple[np.ndarray, np.nd
         components.append(_component_rows(row, ion))
         _set_column(row, components[-1], ion)
         _set_widths(row, ion)
+        for rows in () if listed.size else (row, components[-1]):
+            rows["log_n_err"] = np.hypot(rows["log_n_err"], FOREST_ERROR)
     components, ions = np.concatenate(components), np.concatenate(ions)
     return tuple(rows[np.lexsort((rows["ion"], rows["z"]))] for rows in (components, ions))
 

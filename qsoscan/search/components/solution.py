@@ -145,4 +145,7 @@ def _component_priors(region: Region, components: np.ndarray, indices: np.ndarra
         position[own, MAX_STEP], position[own, MAX_ERROR], ln_b[own, RELATIVE_TO] = 0, 1.0, -1
         ln_b[own, MEAN] = cloud_ln_b + is_ovi * OVI_EXCESS[0]
         ln_b[own, SCATTER] = np.where(is_ovi, OVI_EXCESS[1], HELD_SCATTER)
+        if gas.max_log_n is not None:
+            most = np.interp(components["position"][own], gas.clouds["position"], gas.max_log_n)
+            priors[own, LOG_N, UPPER] = most.clip(priors[own, LOG_N, LOWER], priors[own, LOG_N, UPPER])
     return priors

@@ -284,7 +284,7 @@ def _choose_window(
     is_free = np.zeros(len(components), np.bool_)
     start, stop = core_start - 2 * FREE_MARGIN_KMS, core_start + CORE_KMS + 2 * FREE_MARGIN_KMS
     for _ in range(MAX_FREE_COMPONENTS):
-        line = np.argmin(distance)
+        line = int(np.argmin(distance))
         if distance[line] >= CORE_KMS / 2 + FREE_MARGIN_KMS:
             break
         is_free[line], distance[line], centre = True, np.inf, components[line, POSITION]
@@ -300,7 +300,7 @@ def _without_doubtful(components: np.ndarray, errors: np.ndarray, core_start: fl
         if abs(component[POSITION] - core_start - CORE_KMS / 2) <= CORE_KMS / 2 + DROP_MARGIN_KMS:
             doubt[line] = -errors[line, LOG_N]
     for _ in range(MAX_DROP_TRIALS):
-        line = np.argmin(doubt)
+        line = int(np.argmin(doubt))
         if -doubt[line] < MIN_DOUBTFUL_LOG_NHI_ERROR:
             break
         trials.append(_without(components, line))
@@ -365,7 +365,7 @@ def _match_residuals(
 
     A thin line of central depth t and profile p lowers the model by t p model, so its t is a linear least-squares fit.
     """
-    first, last = np.searchsorted(position, core_start), np.searchsorted(position, core_start + CORE_KMS)
+    first, last = int(np.searchsorted(position, core_start)), int(np.searchsorted(position, core_start + CORE_KMS))
     # One more than the pixels, so that even an empty core has a best.
     scores, candidates = np.zeros(last - first + 1), np.zeros((last - first + 1, PARAMETER_COUNT))
     step_kms = pixel_widths(position)[min((first + last) // 2, position.size - 1)]

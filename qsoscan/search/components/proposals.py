@@ -54,7 +54,7 @@ def lay_out_trials(region: Region) -> list[Trials]:
     def grid(species: np.ndarray, factors: np.ndarray, ranges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         widths = factors * np.exp(expected_ln_b(region, species[:1]))
         steps = TRIAL_SPACING * np.sqrt(widths**2 + 2 * sigma_kms**2)
-        parts = [(np.arange(*one, step), b) for b, step in zip(widths, steps, strict=True) for one in ranges]
+        parts = [(np.arange(low, high, step), b) for b, step in zip(widths, steps, strict=True) for low, high in ranges]
         return np.concatenate([one for one, _ in parts]), np.repeat(
             [b for _, b in parts], [one.size for one, _ in parts]
         )
@@ -84,7 +84,9 @@ def propose(solution: Solution, laid: list[Trials]) -> list[Proposal]:
     return [one for index, one in enumerate(found) if index not in outdone]
 
 
-def _best_trials(solution: Solution, trials: Trials, residuals: tuple[np.ndarray, ...]) -> list[Proposal]:
+def _best_trials(
+    solution: Solution, trials: Trials, residuals: tuple[np.ndarray, np.ndarray, np.ndarray]
+) -> list[Proposal]:
     """The peaks among the new clouds, and the known clouds that lack some species."""
     own = solution.components[solution.components["owner"] == (trials.owner if trials.owner != NO_OWNER else -2)]
     clouds = own if trials.held_clouds is None else trials.held_clouds

@@ -66,8 +66,12 @@ def metal_rows(metals: Metals, absorbers: np.ndarray) -> tuple[np.ndarray, np.nd
         _set_widths(row, ion)
         for rows in () if listed.size else (row, components[-1]):
             rows["log_n_err"] = np.hypot(rows["log_n_err"], FOREST_ERROR)
-    components, ions = np.concatenate(components), np.concatenate(ions)
-    return tuple(rows[np.lexsort((rows["ion"], rows["z"]))] for rows in (components, ions))
+    return _in_order(components), _in_order(ions)
+
+
+def _in_order(parts: list[np.ndarray]) -> np.ndarray:
+    rows = np.concatenate(parts)
+    return rows[np.lexsort((rows["ion"], rows["z"]))]
 
 
 def _fitted_ion(metals: Metals, solution: Solution, owner: int, species: int) -> FittedIon:

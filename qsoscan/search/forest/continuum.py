@@ -61,7 +61,7 @@ def fit_forest_continuum(networks: Networks, forest: Forest, config: ForestConfi
     """
     continuum, knots = upper_envelope(forest), knot_positions(forest)
     seen = np.interp(knots, forest.position, forest.weight > 0)
-    middle_z = min(MIDDLE_REST / LYMAN_ALPHA * (1 + forest.z_qso) - 1, redshift_of(forest.position[-1]))
+    middle_z = np.minimum(MIDDLE_REST / LYMAN_ALPHA * (1 + forest.z_qso) - 1, redshift_of(forest.position[-1]))
     for _ in range(round(np.interp(middle_z, *np.transpose(NETWORK_PASSES)))):
         outputs = run_network(networks, forest, continuum, config)
         correction, error = (np.interp(knots, outputs.cell_positions, one) for one in outputs.continuum_correction())

@@ -24,7 +24,7 @@ MIN_LOG_NHI, MIN_TROUGH_SHARE = 18.2, 0.4
 MIN_CLEAN_SHARE, MAX_CLEAN_DEPTH = 0.25, 0.3
 # The fit runs out to where the wings have this optical depth, or this far.
 EDGE_DEPTH, MAX_REACH_KMS = 0.05, 2500.0
-CENTRES_TRIED = 15
+CENTRES_TRIED, MAX_LOG_NHI = 15, 22.0
 
 
 def wing_strength(log_nhi: np.ndarray | float) -> np.ndarray:
@@ -62,7 +62,9 @@ def _widest_wings(pixels: Pixels, brightest: np.ndarray, low: float, high: float
     centres, flux = np.linspace(low, high, CENTRES_TRIED), brightest[near]
     squared_kms = (pixels.position[near] - centres[:, None]) ** 2
     depth = -np.log((flux / (1 + CONTINUUM_SLACK)).clip(1e-3, 1 - CONTINUUM_SLACK))
-    strength = np.min(squared_kms * depth, axis=1, initial=wing_strength(22.0), where=flux > BLACK_TRANSMISSION / 2)
+    strength = np.min(
+        squared_kms * depth, axis=1, initial=float(wing_strength(MAX_LOG_NHI)), where=flux > BLACK_TRANSMISSION / 2
+    )
     best = strength.argmax()
     log_nhi, trough_kms = (
         np.log10(strength[best] / wing_strength(0.0)),

@@ -25,7 +25,11 @@ class ContinuumConfig:
 @dataclass(frozen=True)
 class DlaConfig:
     # Low, because near the least column the probability is mostly doubt about which side of it the system lies.
-    min_probability: float = 0.2
+    min_probability: float = 0.22
+    # A candidate may be this unlikely,
+    min_candidate_probability: float = 0.1
+    # because low ions at its redshift multiply the odds that something is there by this.
+    low_ion_odds: float = 6.0
     # Closer systems make one trough, and are listed as one.
     min_separation_kms: float = 900.0
     # So are two in one black core, unless each is this likely.

@@ -7,7 +7,7 @@ from qsoscan.physics.atomic import C_KMS, LYMAN_ALPHA
 from qsoscan.physics.ions import ION_TABLE
 from qsoscan.search.config import DlaConfig
 from qsoscan.search.dla.find import Dlas
-from qsoscan.search.dla.measure import METAL_SCATTER_KMS, measure_dlas
+from qsoscan.search.dla.measure import METAL_SCATTER_KMS, measure_dlas, with_odds
 from qsoscan.search.flags import is_associated, raise_flag
 
 # The low ions, which lie in a DLA's neutral gas.
@@ -22,7 +22,7 @@ def finish_dlas(
     found: Dlas, absorbers: np.ndarray, bals: np.ndarray, spectra: np.ndarray, config: DlaConfig
 ) -> np.ndarray:
     """The rows of `dlas` as the catalog lists them, given the chunk's rows of three other tables."""
-    dlas = found.rows.copy()
+    dlas = found.standing_rows.copy()
     linked, metals = _link_to_metals(dlas, absorbers, config)
     _refit_at_metals(dlas, found, linked, metals, config)
     dlas["system"][linked] = metals["system"]
@@ -30,8 +30,7 @@ def finish_dlas(
 
     is_doubtful = _lies_in_outflow(dlas, bals, spectra["z_qso"])
     is_doubtful[linked[_traces_dlas(metals)]] = False
-    lowered = config.outflow_odds * dlas["probability"][is_doubtful]
-    dlas["probability"][is_doubtful] = lowered / (lowered + 1 - dlas["probability"][is_doubtful])
+    dlas["probability"][is_doubtful] = with_odds(dlas["probability"][is_doubtful], config.outflow_odds)
     return dlas.compress(dlas["probability"] > config.min_probability)
 
 
@@ -62,7 +61,7 @@ def _refit_at_metals(dlas: np.ndarray, found: Dlas, linked: np.ndarray, metals: 
 
     A row that would now fall out of the list stays as it was, lest a chance match with metals cost a DLA.
     """
-    candidates, own = found.candidates, found.listed[linked]
+    candidates, own = found.candidates, found.standing[linked]
     z, z_err = dlas["z"][linked], dlas["z_err"][linked]
     apart_sigma = np.abs(metals["z"] - z) / np.hypot(z_err, METAL_SCATTER_KMS / C_KMS * (1 + z))
     used = _traces_dlas(metals) & (apart_sigma < config.metal_redshift_sigma)

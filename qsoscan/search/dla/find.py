@@ -25,10 +25,11 @@ BETA_SLACK_DEX = 0.35
 
 
 class Dlas(NamedTuple):
-    rows: np.ndarray  # of `dlas`, in order of spectrum and redshift, for dla/context.py to finish
+    rows: np.ndarray  # of `dlas`, in order of spectrum and redshift: those likely enough to be divided out
     coverage: Coverage
     candidates: Candidates  # all that the network proposed,
-    listed: np.ndarray  # and the index among them of each row
+    standing: np.ndarray  # the indices of those that the fit leaves, for dla/context.py to finish,
+    standing_rows: np.ndarray  # and their rows
     sightlines: Sightlines
 
 
@@ -39,7 +40,8 @@ def find_dlas(networks: Networks, prepared: Prepared, continuum: Continuum) -> D
     candidates = _propose(networks, prepared, continuum, np.flatnonzero(coverage.searched), searchable)
     count = candidates.spectrum.size
     rows, kept = measure_dlas(sightlines, candidates, np.arange(count), np.full(count, np.nan), prepared.config.dlas)
-    return Dlas(rows.compress(kept), coverage, candidates, np.flatnonzero(kept), sightlines)
+    likely = rows.compress(kept & (rows["probability"] > prepared.config.dlas.min_probability))
+    return Dlas(likely, coverage, candidates, np.flatnonzero(kept), rows.compress(kept), sightlines)
 
 
 def _propose(
@@ -50,10 +52,10 @@ def _propose(
     inputs = encode_inputs(
         gridded.weight, gridded.weighted_flux, prepared.cells, continuum.flux, gridded.shift, searched
     )
-    index, peaks = _find_peaks(networks.infer("dlas", inputs)[:, 0], config.min_probability)
+    index, peaks = _find_peaks(networks.infer("dlas", inputs)[:, 0], config.min_candidate_probability)
     spectrum, cell = searched[index], (peaks.pixel // FOLD).astype(int)
 
-    kept = (peaks.probability > config.min_probability) & (peaks.log_nhi >= config.min_candidate_log_nhi)
+    kept = (peaks.probability > config.min_candidate_probability) & (peaks.log_nhi >= config.min_candidate_log_nhi)
     kept &= (cell >= 0) & (cell < SEARCHED_CELLS)
     kept[kept] = searchable[spectrum[kept], cell[kept]] > 0
     kept[_duplicates(spectrum, peaks, kept, config.min_separation_kms)] = False

@@ -45,7 +45,7 @@ class Candidates(NamedTuple):
 def measure_dlas(
     sightlines: Sightlines, candidates: Candidates, chosen: np.ndarray, metal_position: np.ndarray, config: DlaConfig
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Rows of `dlas` for the candidates with the indices `chosen`, and whether each is to be listed.
+    """Rows of `dlas` for the candidates with the indices `chosen`, and whether each still stands.
 
     `metal_position` has, for every candidate, that of its low ions or else NaN.
     """
@@ -53,12 +53,19 @@ def measure_dlas(
     start = np.where(has_metals, metal_position, candidates.position)
     scatter = np.where(has_metals, METAL_SCATTER_KMS, POSITION_SLACK * candidates.position_err + POSITION_SLACK_KMS)
     fits = fit_dlas(sightlines, Starts(candidates.spectrum, start, scatter, candidates.log_nhi), chosen)
-    rows = _combine(Candidates(*(column[chosen] for column in candidates)), fits, has_metals[chosen])
-    is_likely = (rows["log_nhi"] >= MIN_LOG_NHI) & (rows["probability"] > config.min_probability)
+    rows = _combine(
+        Candidates(*(column[chosen] for column in candidates)), fits, has_metals[chosen], config.low_ion_odds
+    )
+    is_likely = (rows["log_nhi"] >= MIN_LOG_NHI) & (rows["probability"] > config.min_candidate_probability)
     return rows, is_likely & ~_is_contradicted(fits, config)
 
 
-def _combine(network: Candidates, fits: Fits, has_metals: np.ndarray) -> np.ndarray:
+def with_odds(probability: np.ndarray, factor: np.ndarray | float) -> np.ndarray:
+    """The probability once its odds are multiplied by `factor`."""
+    return factor * probability / (factor * probability + 1 - probability)
+
+
+def _combine(network: Candidates, fits: Fits, has_metals: np.ndarray, low_ion_odds: float) -> np.ndarray:
     max_excess = MAX_EXCESS_DEX + EXCESS_PER_ERROR * fits.log_nhi_err
     max_excess += EXCESS_PER_CONTINUUM * np.maximum(fits.continuum_error, 0)
     log_nhi = network.log_nhi + FIT_SHARE * np.minimum(fits.log_nhi - network.log_nhi, max_excess)
@@ -72,6 +79,7 @@ def _combine(network: Candidates, fits: Fits, has_metals: np.ndarray) -> np.ndar
     # The network's probability is that something is there, times that its column is enough. The fit revises the latter.
     was_enough = ndtr((network.log_nhi - MIN_LOG_NHI) / network.log_nhi_err)
     is_there = network.probability / np.maximum(was_enough, network.probability)
+    is_there = with_odds(is_there, np.where(has_metals, low_ion_odds, 1))
     probability = is_there * ndtr((log_nhi - MIN_LOG_NHI) / log_nhi_err)
     return TABLES["dlas"].rows(
         z.size, spectrum=network.spectrum, z=z, z_err=z_err, log_nhi=log_nhi, log_nhi_err=log_nhi_err,

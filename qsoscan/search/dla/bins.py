@@ -76,7 +76,7 @@ def cut_bins(sightlines: Sightlines, row: int, position: float, log_nhi: float) 
         if level > 0 and not beta_bins - 1 <= place <= beta_bins:
             flux[place], weight[place] = _average(weights, fluxes, first, first + width, level)
 
-    knot = min(np.searchsorted(KNOT_POSITIONS, position), KNOT_POSITIONS.size - 1)
+    knot = min(int(np.searchsorted(KNOT_POSITIONS, position)), KNOT_POSITIONS.size - 1)
     lsf_sigma_kms, width_kms = float(sightlines.lsf_sigma_kms[row, knot]), width * PIXEL_KMS
     margin = 1 + int(2 * lsf_sigma_kms / width_kms)
     pixels = sample_pixels(positions, np.empty(size), np.empty(size), np.full(size, lsf_sigma_kms), 1, margin)

@@ -85,7 +85,7 @@ def depth_index(effective_depth: float) -> int:
 @compiled
 def smoothing_index(bin_kms: float, lsf_sigma_kms: float) -> int:
     """That of the boxcar which smooths as much as the bin and the line spread together."""
-    return np.argmin(np.abs(SMOOTHING_KMS - np.sqrt(bin_kms**2 + 12 * lsf_sigma_kms**2)))
+    return int(np.argmin(np.abs(SMOOTHING_KMS - np.sqrt(bin_kms**2 + 12 * lsf_sigma_kms**2))))
 
 
 @compiled

@@ -44,7 +44,8 @@ def find_candidates(
     unsharp = packed._replace(search_stop=np.where(zoomed.zoom > 0, packed.search_start, packed.search_stop))
     row, centre, half_width, logit = _find_lines(unsharp, unet_outputs, config.min_candidate_logit)
     columns = [row, centre, half_width, logit, logit]
-    if sharp := [_sharp_lines(packed, zoomed, unet_outputs, row, config) for row in np.flatnonzero(zoomed.zoom)]:
+    if sharp_rows := np.flatnonzero(zoomed.zoom).tolist():
+        sharp = [_sharp_lines(packed, zoomed, unet_outputs, one, config) for one in sharp_rows]
         columns = [np.concatenate(parts) for parts in zip(columns, *sharp, strict=True)]
         order = np.argsort(columns[1], kind="stable")
         columns = [column[order] for column in columns]

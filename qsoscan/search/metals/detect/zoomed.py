@@ -41,15 +41,10 @@ class ZoomedSpectra(NamedTuple):
 
 def zoom_sharp_spectra(gridded: Gridded, continuum: np.ndarray, packed: PackedSpectra) -> ZoomedSpectra:
     """`packed` is `gridded` divided by its (spectra, CELLS) `continuum`."""
-    start, stop = packed.search_start, packed.search_stop
-    sharp = [
-        row
-        for row in np.flatnonzero(gridded.is_sharp)
-        if np.count_nonzero(packed.weight[start[row] : stop[row]]) > FOLD
-    ]
+    sharp = [row for row in np.flatnonzero(gridded.is_sharp).tolist() if _has_data(packed, row)]
     zoomed = _lay_out(packed, sharp)
     for batch, rows in gridded.batch_rows() if sharp else ():
-        for row in np.flatnonzero(zoomed.zoom[rows]):
+        for row in np.flatnonzero(zoomed.zoom[rows]).tolist():
             _fill(zoomed, packed, rows.start + row, batch.select([row]), continuum[[rows.start + row]])
     return zoomed
 
@@ -81,6 +76,10 @@ def scan_with_filter(zoomed: ZoomedSpectra, row: int, centres: np.ndarray, intri
     """The S/N of a line of one width, at many places in one sharp spectrum."""
     variance = np.full((centres.size, 1), intrinsic_variance)
     return filter_zoomed(zoomed, np.full(centres.size, row), centres[:, None], variance)[0].ravel()
+
+
+def _has_data(packed: PackedSpectra, row: int) -> bool:
+    return bool(np.count_nonzero(packed.weight[packed.search_start[row] : packed.search_stop[row]]) > FOLD)
 
 
 def _lay_out(packed: PackedSpectra, sharp: list[int]) -> ZoomedSpectra:

@@ -8,7 +8,6 @@ import numpy as np
 from scipy.special import expit
 
 from qsoscan.jit import compiled
-from qsoscan.networks.grid import PIXEL_KMS
 from qsoscan.networks.judge import JudgeScores, expected_snr
 from qsoscan.networks.lines import trough_logits
 from qsoscan.physics.ions import NAMES_SYSTEM, OSCILLATOR, REST_WAVE, SAME_ION
@@ -16,16 +15,14 @@ from qsoscan.records import nearest
 from qsoscan.search.config import MetalConfig
 from qsoscan.search.metals.detect.candidates import Candidates, observed_half_width
 from qsoscan.search.metals.detect.packed import PackedSpectra, lsf_sigma_at
+from qsoscan.search.metals.identify.hidden import shows_itself
 from qsoscan.search.metals.identify.joining import find_hosts, join_clouds
 from qsoscan.search.metals.identify.systems import CandidateSystems
-from qsoscan.spectra import SHARP_SIGMA_KMS
 
 # Lines closer than this many of their mean half-width are too close to be measured apart.
 SAME_FEATURE_HALF_WIDTHS = 0.8
 # The catalog gives the widths of an ion's two strongest lines, so those are assigned even if they are not detected.
 REPORTED_LINES = 2
-# A resolved line hides those within this many of its half-widths, unless it is weaker than this share of them.
-HIDING_HALF_WIDTHS, HIDING_SNR_RATIO = 1.1, 0.5
 # No judge has seen an unexplained line. This nominal S/N serves to divide a feature that it shares.
 UNEXPLAINED_SNR = 3.0
 # A system's log odds add only a little to its claim on a feature, and only up to a limit, so that a sure system's
@@ -74,10 +71,10 @@ def assign_lines(
     host = find_hosts(assignments)
     stands = _stands(assignments, host, probability, config)[assignments["system"]]
     assignments, host = assignments.compress(stands), host[stands]
-    if (host != assignments["system"]).any():  # joined clouds are wider, and may then touch others
-        assignments = join_clouds(packed, assignments, find_hosts(assignments))
-        assignments = join_clouds(packed, assignments, find_hosts(assignments))
-    assignments = assignments.compress(_shows_itself(packed, assignments, probability.size)[assignments["system"]])
+    if (host != assignments["system"]).any():
+        for _ in range(2):  # joined clouds are wider, and may then touch others
+            assignments = join_clouds(packed, assignments, find_hosts(assignments))
+    assignments = assignments.compress(shows_itself(packed, assignments, probability.size)[assignments["system"]])
     assignments["named"] = _earns_name(assignments, probability.size)[assignments["system"]]
     assignments = assignments.compress(assignments["named"] | assignments["detected"])
     unexplained = _unexplained_lines(candidates, assignments.compress(assignments["detected"]), config)
@@ -129,34 +126,6 @@ def _stands(assignments: np.ndarray, host: np.ndarray, probability: np.ndarray, 
     own_lines = np.bincount(system, detected & is_own, probability.size)
     outside_troughs = np.bincount(system, detected & ~assignments["in_trough"], probability.size)
     return np.where(probability > config.sure_probability, own_lines >= 1, (own_lines >= 2) & (outside_troughs >= 1))
-
-
-def _shows_itself(packed: PackedSpectra, assignments: np.ndarray, systems: int) -> np.ndarray:
-    """Whether each of so many systems has a detected line that is not inside a resolved line of a likelier one.
-
-    Among the many clouds of a strong system, some pairs always have another doublet's separation.
-    """
-    lines = assignments.compress(assignments["detected"])
-    is_resolved = lsf_sigma_at(packed, lines["centre"]) < SHARP_SIGMA_KMS / PIXEL_KMS
-    is_hidden = np.zeros(lines.size, bool)
-    if is_resolved.any():
-        is_hidden[is_resolved] = _are_hidden(
-            *(lines[name][is_resolved] for name in ("centre", "half_width", "system_logit", "expected_snr"))
-        )
-    return np.bincount(lines["system"], ~is_hidden, systems) > 0
-
-
-@compiled
-def _are_hidden(centre: np.ndarray, half_width: np.ndarray, system_logit: np.ndarray, snr: np.ndarray) -> np.ndarray:
-    """For lines in order of position."""
-    is_hidden = np.zeros(centre.size, np.bool_)
-    for cover in range(centre.size):
-        reach = HIDING_HALF_WIDTHS * half_width[cover]
-        for line in range(
-            np.searchsorted(centre, centre[cover] - reach), np.searchsorted(centre, centre[cover] + reach)
-        ):
-            is_hidden[line] |= system_logit[cover] > system_logit[line] and snr[cover] > HIDING_SNR_RATIO * snr[line]
-    return is_hidden
 
 
 def _earns_name(assignments: np.ndarray, systems: int) -> np.ndarray:

@@ -5,4 +5,4 @@ import os
 # Set here because TensorFlow reads it once, on import, and several modules may be the first to import it.
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"

@@ -2,10 +2,12 @@
 
 import numpy as np
 import pytest
-from conftest import assert_same_rows
+from conftest import assert_same_rows, search_files
 
+from qsoscan.mocks.tellurics import draw_transmission
 from qsoscan.networks.grid import CELLS
 from qsoscan.physics.atomic import C_KMS, FWHM_PER_SIGMA
+from qsoscan.readers.source import ReaderDefaults
 from qsoscan.search.metals.detect.packed import pack_spectra
 from qsoscan.search.metals.detect.peaks import find_peaks
 from qsoscan.search.metals.detect.zoomed import zoom_sharp_spectra
@@ -59,7 +61,7 @@ def test_a_weak_line_on_a_wrong_continuum_keeps_its_significance_and_width():
     assert half_width * 40 == pytest.approx([1.645 * sigma_kms], rel=0.35)
 
 
-@pytest.mark.parametrize(("resolving_power", "ew_kms"), [(9000, 4.0), (45_000, 2.5)])
+@pytest.mark.parametrize(("resolving_power", "ew_kms"), [(9000, 4.0), (45_000, 2.5), (150_000, 2.5)])
 def test_a_narrow_weak_doublet_is_named(networks, resolving_power, ew_kms):
     (row,) = civ_rows(networks, observe(civ(2.8, ew_kms), resolving_power, snr=25.0, spoil=ripples))
     assert row["z"] == pytest.approx(2.8, abs=1e-4) and row["probability"] > 0.7
@@ -83,6 +85,18 @@ def test_clouds_within_200_kms_are_one_system(networks, apart_kms, systems):
     assert rows["ew_rest"].sum() == pytest.approx(10 / C_KMS * CIV[0], rel=0.15)
 
 
+def test_an_uncorrected_sky_makes_no_absorber_and_its_oxygen_is_not_coverage(networks):
+    def sky(wave, lsf_kms):
+        return draw_transmission(np.random.default_rng(1), wave, lsf_kms)
+
+    tables = scan(networks, prepare([observe(snr=25.0, span=(6600, 9800), spoil=sky)]), forests=False)
+    assert (tables["absorbers"]["probability"] > 0.7).sum() == tables["bals"].size == 0
+    covered = [
+        ((tables["coverage"]["wave_min"] < at) & (at < tables["coverage"]["wave_max"])).any() for at in (7500, 7640)
+    ]
+    assert covered == [True, False]
+
+
 def test_rows_do_not_depend_on_the_other_spectra(networks):
     def sharp():
         return observe(civ(2.8, 5.0) + civ(3.0, 3.0), spoil=ripples)
@@ -93,3 +107,16 @@ def test_rows_do_not_depend_on_the_other_spectra(networks):
     together["spectrum"], together["system"] = 0, together["system"] - together["system"][0]
     assert alone.size == 2
     assert_same_rows(alone, together)
+
+
+@pytest.mark.parametrize(
+    ("file", "z_qso", "transition", "waves"),
+    [
+        ("HE1122-1648.fits", 2.397, b"CIV_1548", [4745, 4769, 4964, 4978]),
+        ("Q1422+2309.fits", 3.62, b"NaI_5891", [5891.5]),
+    ],
+)
+def test_plain_doublets_in_real_echelle_spectra_are_named(networks, real_data, file, z_qso, transition, waves):
+    lines = search_files(networks, real_data / "echelle" / file, z=z_qso, defaults=ReaderDefaults(45_000.0))["lines"]
+    named = lines["wave"][lines["transition"] == transition]
+    assert np.abs(named[:, None] - waves).min(axis=0) == pytest.approx(0, abs=1.5)

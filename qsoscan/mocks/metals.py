@@ -124,6 +124,9 @@ def draw_weak_systems(rng: np.random.Generator, z_qso: np.ndarray, first_system:
     for leader, (per_unit_z, weakest, strongest) in WEAK_SYSTEMS.items():
         z_min = np.maximum((1 + z_qso) * LYMAN_ALPHA / REST_WAVE[TRANSITIONS.index(leader)] - 1, 0.1)
         row, z = _scatter_along(rng, z_min, z_qso + 0.01, per_unit_z)
+        if leader == "CIV_1548":  # weak systems thin out later than strong ones
+            kept = rng.random(z.size) < 1.7 * _civ_evolution(z)
+            row, z = row[kept], z[kept]
         systems = np.zeros(z.size, SYSTEM)
         systems["row"], systems["z"] = row, z
         ew_rest = rng.uniform(strongest**WEAK_SLOPE, weakest**WEAK_SLOPE, z.size) ** (1 / WEAK_SLOPE)

@@ -78,7 +78,7 @@ class MetalConfig:
     # In a sharp spectrum it is 1.5%, as only the judge sees what tells a doublet from a pair of telluric lines.
     min_sharp_screen_logit: float = -4.2
     # Of a row of `absorbers`. In the degradation test, about 95% of the doublets above it are real.
-    min_probability: float = 0.4
+    min_probability: float = 0.5
     # Of a line, given its system.
     min_line_probability: float = 0.3
     # A system this likely stands even when likelier ones explain all but one of its lines, or all lie in troughs.

@@ -15,7 +15,6 @@ from qsoscan.training import mixture
 from qsoscan.training.recipe import Recipe, cross_entropy
 from qsoscan.training.supply import Examples
 from qsoscan.training.systems import (
-    draw_mocks,
     drop_unmeasurable_ions,
     is_present,
     is_real,
@@ -30,7 +29,7 @@ LINE_WEIGHT = 0.12
 
 def recipe(networks: Networks) -> Recipe:
     return Recipe(
-        "judge", "lean", mixture.DESCRIPTION, draw_mocks, partial(_examples, networks), _loss, "Muon",
+        "judge", "lean", mixture.DESCRIPTION, mixture.draw_mixture, partial(_examples, networks), _loss, "Muon",
         learning_rate=1.5e-3, batch_size=2048, uses_per_example=6, pool_size=900_000, validation_batches=120,
         sizes_to_tune={"width": [96, 160, 256], "depth": [2, 4, 6]},
     )  # fmt: skip

@@ -43,7 +43,6 @@ BARE_DAMPED = 0.6  # DLAs without metals in the mean spectrum: far too many, to 
 def draw_mixture(
     rng: np.random.Generator,
     for_hydrogen: bool = False,
-    spectrograph_share: float = SPECTROGRAPH_SHARE,
     like: Callable[[np.random.Generator], Population] | None = None,
 ) -> Mocks:
     """One batch, from one instrument and one range of redshift. `for_hydrogen` suits it to the DLA network.
@@ -52,7 +51,7 @@ def draw_mixture(
     """
     if like:
         population = like(rng)
-    elif rng.random() < spectrograph_share:
+    elif rng.random() < SPECTROGRAPH_SHARE:
         population = spectrograph_population(int(rng.integers(SPECTROGRAPHS)))
     else:
         survey = _choose(rng, SURVEY_SHARES)

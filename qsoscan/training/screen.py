@@ -13,7 +13,7 @@ from qsoscan.search.metals.identify.line_lists import OFFSET_PIXELS, REAL
 from qsoscan.training import mixture
 from qsoscan.training.recipe import Recipe, cross_entropy
 from qsoscan.training.supply import Examples
-from qsoscan.training.systems import draw_mocks, is_present, is_real, search_for_trials, total_loss, true_snr
+from qsoscan.training.systems import is_present, is_real, search_for_trials, total_loss, true_snr
 
 # The weight in the loss of each line of a real system, against that of the system itself.
 LINE_WEIGHT = 0.04
@@ -21,7 +21,7 @@ LINE_WEIGHT = 0.04
 
 def recipe(networks: Networks) -> Recipe:
     return Recipe(
-        "screen", "lean", mixture.DESCRIPTION, draw_mocks, partial(_examples, networks), _loss, "Muon",
+        "screen", "lean", mixture.DESCRIPTION, mixture.draw_mixture, partial(_examples, networks), _loss, "Muon",
         learning_rate=3e-3, batch_size=4096, uses_per_example=6, pool_size=900_000, validation_batches=120,
         sizes_to_tune={"width": [32, 64, 128], "depth": [1, 2, 3]},
     )  # fmt: skip

@@ -1,6 +1,5 @@
 """What the screen and the judge share in training: the trial redshifts of mocks, and the truth about them."""
 
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,7 +20,6 @@ from qsoscan.search.metals.identify.trials import Trials, make_trials
 from qsoscan.search.preprocess.a_band import hide_uncorrected_bands
 from qsoscan.search.preprocess.resample import Gridded, to_grid
 from qsoscan.spectra import pixel_edges
-from qsoscan.training import mixture
 from qsoscan.training.normalised import mock_continua
 from qsoscan.training.recipe import cross_entropy
 
@@ -31,9 +29,7 @@ LABEL_STEEPNESS = 8
 # A weak cloud may lie this far outside the 5-95% interval of its line.
 OUTLYING_CLOUD_KMS = 60.0
 # Nearly every system has a trace of every common ion. A sharp spectrum's are listed only if they can be measured.
-MIN_SHARP_ION_SNR = 3.0
-# The U-Net sees all spectra on one grid, but sharp ones give the screen and the judge far more to learn.
-draw_mocks = partial(mixture.draw_mixture, spectrograph_share=0.32)
+MIN_SHARP_ION_SNR = 4.0
 
 
 class SearchedMocks(NamedTuple):

@@ -8,11 +8,18 @@ from qsoscan.jit import compiled
 SAME_SYSTEM_PIXELS = 5.0
 # So is whatever has lines that touch, up to this (320 km/s), which is well short of C IV's own separation.
 TOUCHING_PIXELS = 8.0
+# Once a system is known to be led by low ions, whose lines are further apart, the limit is 560 km/s.
+LOW_ION_TOUCHING_PIXELS = 14.0
 
 
 @compiled
 def group_by_redshift(
-    row: np.ndarray, kind: np.ndarray, redshift_pixel: np.ndarray, half_width: np.ndarray, min_apart: np.ndarray
+    row: np.ndarray,
+    kind: np.ndarray,
+    redshift_pixel: np.ndarray,
+    half_width: np.ndarray,
+    min_apart: np.ndarray,
+    max_touching: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The group of each member, and the best member of each group.
 
@@ -27,7 +34,7 @@ def group_by_redshift(
         group = first_of_row
         while group < count:
             other = best[group]
-            touching = min(half_width[other] + half_width[member], TOUCHING_PIXELS)
+            touching = min(half_width[other] + half_width[member], max_touching[other])
             limit = max(min_apart[member], touching, half_width[other], half_width[member])
             if kind[other] == kind[member] and abs(redshift_pixel[other] - redshift_pixel[member]) < limit:
                 break

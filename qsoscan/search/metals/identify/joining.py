@@ -2,10 +2,15 @@
 
 import numpy as np
 
-from qsoscan.physics.ions import TRANSITIONS
+from qsoscan.physics.ions import PHASE, TRANSITIONS, Phase
 from qsoscan.search.metals.detect.matched_filter import SIGMAS_PER_HALF_WIDTH
 from qsoscan.search.metals.detect.packed import PackedSpectra, lsf_sigma_at
-from qsoscan.search.metals.identify.grouping import SAME_SYSTEM_PIXELS, group_by_redshift
+from qsoscan.search.metals.identify.grouping import (
+    LOW_ION_TOUCHING_PIXELS,
+    SAME_SYSTEM_PIXELS,
+    TOUCHING_PIXELS,
+    group_by_redshift,
+)
 from qsoscan.search.metals.identify.line_lists import OFFSET_PIXELS
 
 
@@ -18,7 +23,8 @@ def find_hosts(assignments: np.ndarray) -> np.ndarray:
     row, line_list = strongest["row"][order], strongest["line_list"][order].astype(np.int64)
     redshift_pixel = strongest["centre"][order] - OFFSET_PIXELS[line_list, strongest["transition"][order]]
     min_apart = np.full(system.size, SAME_SYSTEM_PIXELS)
-    group, best = group_by_redshift(row, line_list, redshift_pixel, strongest["half_width"][order], min_apart)
+    touching = np.where(PHASE[strongest["transition"][order]] == Phase.LOW, LOW_ION_TOUCHING_PIXELS, TOUCHING_PIXELS)
+    group, best = group_by_redshift(row, line_list, redshift_pixel, strongest["half_width"][order], min_apart, touching)
     host = np.empty_like(system)
     host[order] = system[order[best[group]]]
     return host[np.searchsorted(system, assignments["system"])]

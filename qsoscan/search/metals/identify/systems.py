@@ -14,7 +14,7 @@ from qsoscan.search.config import MetalConfig
 from qsoscan.search.metals.detect.candidates import observed_half_width
 from qsoscan.search.metals.detect.packed import PackedSpectra, lsf_sigma_at
 from qsoscan.search.metals.detect.zoomed import ZoomedSpectra, filter_at_own_resolution
-from qsoscan.search.metals.identify.grouping import SAME_SYSTEM_PIXELS, group_by_redshift
+from qsoscan.search.metals.identify.grouping import SAME_SYSTEM_PIXELS, TOUCHING_PIXELS, group_by_redshift
 from qsoscan.search.metals.identify.line_lists import OFFSET_PIXELS
 from qsoscan.search.metals.identify.rivals import find_rivals
 from qsoscan.search.metals.identify.surroundings import read_sharp_evidence, read_surroundings
@@ -93,13 +93,16 @@ def _group_trials(
     row, line_list, redshift_pixel = trials.row[passed], trials.line_list[passed], trials.redshift_pixel[passed]
     lsf_sigma = lsf_sigma_at(packed, redshift_pixel + OFFSET_PIXELS[line_list, trials.anchor[passed]])
     half_width, is_sharp = observed_half_width(trials.intrinsic_variance[passed], lsf_sigma), zoomed.zoom[row] > 0
-    family, best = group_by_redshift(row, line_list, redshift_pixel, half_width, SAME_SYSTEM_PIXELS * ~is_sharp)
+    touching = np.full(row.size, TOUCHING_PIXELS)
+    family, best = group_by_redshift(
+        row, line_list, redshift_pixel, half_width, SAME_SYSTEM_PIXELS * ~is_sharp, touching
+    )
     system = family
     if is_sharp.any():
         width_class = is_sharp * np.log(half_width / lsf_sigma) // np.log(CLOUD_WIDTH_RATIO)
         kind = np.unique(np.column_stack((family, width_class)), axis=0, return_inverse=True)[1].ravel()
         min_apart = np.where(is_sharp, CLOUD_HALF_WIDTHS * half_width, np.inf)
-        system, best = group_by_redshift(row, kind, redshift_pixel, np.zeros(row.size), min_apart)
+        system, best = group_by_redshift(row, kind, redshift_pixel, np.zeros(row.size), min_apart, touching)
     return system, passed[best], family[best]
 
 

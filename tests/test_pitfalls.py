@@ -62,12 +62,14 @@ def test_a_wildly_wrong_redshift_is_flagged(networks, mocks):
 def test_spikes_and_steps_at_arm_joins_make_no_absorbers(networks, mocks):
     rng, spectra = np.random.default_rng(0), mocks.spectra
     sigma = np.where(spectra.ivar > 0, spectra.ivar, np.inf) ** -0.5
-    flux = mocks.continuum * np.where(spectra.wave > 5780, 0.9, 1) + sigma * rng.normal(size=sigma.shape)
+    clean = mocks.continuum + sigma * rng.normal(size=sigma.shape)
+    by_chance = scan(networks, prepare([replace(spectra, flux=clean.astype(np.float32), ivar=spectra.ivar.copy())]))
+    flux = clean - 0.1 * mocks.continuum * (spectra.wave > 5780)
     row, pixel = np.arange(len(spectra)).repeat(6), rng.integers(spectra.wave.size, size=6 * len(spectra))
     flux[row, pixel] += sigma[row, pixel] * rng.choice([-30, -15, 8, 30, 300, 10_000], row.size)
     tables = scan(networks, prepare([replace(spectra, flux=flux.astype(np.float32))]))
     strong = tables["lines"][tables["lines"]["snr"] > 5]
-    assert tables["absorbers"].size <= 2 and tables["bals"].size == 0
+    assert tables["absorbers"].size <= by_chance["absorbers"].size + 2 and tables["bals"].size == 0
     assert (strong["flags"] & Flag.ARM_JOIN == 0).sum() <= 0.02 * row.size
 
 

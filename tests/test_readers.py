@@ -117,7 +117,7 @@ def test_resolution_and_redshift_options_serve_only_files_without(coadd):
 def test_redrock_is_joined_by_targetid_and_decides_the_status(coadd):
     def classify(hdus):
         table = hdus["REDSHIFTS"].data
-        table["SPECTYPE"][0], table["Z"][1], table["Z"][2] = "GAL", 7.0, np.nan
+        table["SPECTYPE"][0], table["Z"][1], table["Z"][2] = "GAL", 8.0, np.nan
         hdus["REDSHIFTS"].data = table[::-1][1:].copy()
 
     def spoil(hdus):

@@ -45,7 +45,7 @@ def test_the_catalog_holds_the_true_strong_lines(archive, catalog):
 
 def test_the_catalog_explains_itself(catalog):
     with h5py.File(catalog) as file:
-        assert file.attrs["format_version"] == 3 and file.attrs["command"].startswith("qsoscan run")
+        assert file.attrs["format_version"] == 4 and file.attrs["command"].startswith("qsoscan run")
         assert json.loads(file.attrs["settings"])["precision"] == ["float32"]
         assert [len(one["sha256"]) for one in json.loads(file.attrs["networks"]).values()] == [64] * 6
     assert "76 ok" in qsoscan("info", catalog).stdout

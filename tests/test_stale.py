@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 from qsoscan import api
 from qsoscan.errors import Stopped
+from qsoscan.mocks.continua import REST_GRID, draw_continua
 from qsoscan.mocks.sightlines import Population
 from qsoscan.mocks.writers import write_archive
 from qsoscan.search.preprocess.fingerprints import first_difference, take_fingerprints
@@ -155,7 +156,8 @@ def test_a_file_is_read_with_the_companions_that_it_had(project):
 def test_arms_in_separate_files_are_read_again_together(tmp_path, monkeypatch, names, quasar):
     def save_arm(name, first_wave, seed):
         wave = np.arange(first_wave, first_wave + 1300, 0.4)
-        columns = wave, np.random.default_rng(seed).normal(5, 0.2, wave.size), np.full(wave.size, 0.2)
+        quasar = np.interp(wave / 3.6, REST_GRID, np.median(draw_continua(np.random.default_rng(0), 20), axis=0))
+        columns = wave, np.random.default_rng(seed).normal(5 * quasar, 0.2), np.full(wave.size, 0.2)
         np.savetxt(name, np.column_stack(columns), header="wave flux error")
 
     monkeypatch.chdir(tmp_path)

@@ -38,7 +38,7 @@ def hide_uncorrected_bands(gridded: Gridded) -> None:
     """
     if not gridded.is_sharp.any():
         return
-    for row in np.flatnonzero(gridded.is_sharp & is_uncorrected(measure_a_band(gridded.batches))):
+    for row in np.flatnonzero(gridded.is_sharp & is_uncorrected(measure_a_band(gridded.batches))).tolist():
         for start, stop in gridded.pixel(row, DEEP_BANDS).astype(int).clip(0):
             gridded.weight[row, start:stop] = gridded.weighted_flux[row, start:stop] = 0
 

@@ -32,6 +32,8 @@ COLUMN_ERROR_FLOOR, WIDTH_ERROR_FLOOR = 0.01, 0.015
 FOREST_ERROR = 0.08
 # A width comes from the fit if its sum is marked with one of these, or has this many times the fit's error.
 POOR_SUM_FLAGS, POOR_SUM_ERROR_RATIO = Flag.BLEND | Flag.MASKED_PIXELS, 2.5
+# Further apart than this, one of the two has misjudged what belongs to the line.
+DISAGREEMENT_SIGMA = 3.0
 # A component has the flags of its ion, but for these, which are its own.
 OWN_FLAGS = Flag.SATURATED | Flag.UPPER_LIMIT | Flag.BLEND
 WIDTH_COLUMNS = (("transition", "ew_rest", "ew_rest_err"), ("transition2", "ew2_rest", "ew2_rest_err"))
@@ -167,7 +169,11 @@ def _set_widths(absorber: np.ndarray, ion: FittedIon) -> None:
         if not (transition := absorber[name][0].decode()) or NAMES.index(transition) not in ion.transitions:
             continue
         fitted, fitted_error = rest_width(ion, NAMES.index(transition))
-        if absorber["flags"][0] & POOR_SUM_FLAGS or absorber[error][0] > POOR_SUM_ERROR_RATIO * fitted_error:
+        gap = abs(absorber[width][0] - fitted)
+        disagrees = gap > DISAGREEMENT_SIGMA * np.hypot(absorber[error][0], fitted_error)
+        if absorber["flags"][0] & POOR_SUM_FLAGS:
+            absorber[width], absorber[error] = fitted, np.hypot(fitted_error, disagrees * gap / 2)
+        elif absorber[error][0] > POOR_SUM_ERROR_RATIO * fitted_error and not disagrees:
             absorber[width], absorber[error] = fitted, fitted_error
     absorber["flags"] &= ~np.uint32(Flag.UPPER_LIMIT)
     raise_flag(absorber["flags"], Flag.UPPER_LIMIT, absorber["ew_rest"] < UPPER_LIMIT_SIGMA * absorber["ew_rest_err"])

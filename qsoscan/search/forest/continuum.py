@@ -1,7 +1,6 @@
 """The continuum across an echelle forest: an upper envelope of the flux, which the network then corrects."""
 
 import numpy as np
-from scipy.linalg import solveh_banded
 from scipy.ndimage import gaussian_filter1d, maximum_filter1d
 
 from qsoscan.physics.atomic import LYMAN_ALPHA
@@ -10,6 +9,7 @@ from qsoscan.search.config import ForestConfig
 from qsoscan.search.forest.detections import run_network
 from qsoscan.search.forest.pixels import Forest
 from qsoscan.search.inference import Networks
+from qsoscan.whittaker import whittaker_smooth
 
 # The log of the continuum is linear between knots this far apart, which is far finer than any emission line.
 KNOT_KMS = 100.0
@@ -101,13 +101,7 @@ def _running_peaks(forest: Forest) -> np.ndarray:
 
 
 def _smooth(forest: Forest, estimate: np.ndarray, weight: np.ndarray) -> np.ndarray:
-    """The likeliest smooth curve y through estimates of the log continuum at the knots: a Whittaker smoother.
-
-    It minimises the sum of weight (y - estimate)^2 + (second difference of y / BENDING)^2.
-    """
+    """The likeliest smooth curve through estimates of the log continuum at the knots."""
     wave_rest = wave_of(knot_positions(forest)[1:-1]) / (1 + forest.z_qso)
     stiffness = np.interp(wave_rest, *np.transpose(BENDING)) ** -2.0
-    bands = np.zeros((3, estimate.size))  # the diagonal of the normal equations, and the two below it
-    bands[0] = weight + np.convolve(stiffness, [1, 4, 1])
-    bands[1, :-1], bands[2, :-2] = np.convolve(stiffness, [-2, -2]), stiffness
-    return solveh_banded(bands, weight * estimate, lower=True)
+    return whittaker_smooth(weight, weight * estimate, stiffness)

@@ -157,7 +157,7 @@ def group_into_features(assignments: np.ndarray) -> np.ndarray:
     min_apart = SAME_FEATURE_HALF_WIDTHS * (lines["half_width"][1:] + lines["half_width"][:-1]) / 2
     lines["feature"][:1] = 0
     lines["feature"][1:] = np.cumsum(np.diff(lines["centre"]) > min_apart)
-    claim = np.log(lines["expected_snr"] * lines["probability"])
+    claim = np.log(lines["expected_snr"] * lines["probability"] + 1e-30)
     claim += CLAIM_PER_LOGIT * lines["system_logit"].clip(max=MAX_CLAIM_LOGIT)
     lines["primary"] = _choose_primaries(lines["feature"].copy(), lines["detected"].copy(), claim)
     return lines

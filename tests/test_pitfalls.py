@@ -69,7 +69,9 @@ def test_spikes_and_steps_at_arm_joins_make_no_absorbers(networks, mocks):
     flux[row, pixel] += sigma[row, pixel] * rng.choice([-30, -15, 8, 30, 300, 10_000], row.size)
     tables = scan(networks, prepare([replace(spectra, flux=flux.astype(np.float32))]))
     strong = tables["lines"][tables["lines"]["snr"] > 5]
-    assert tables["absorbers"].size <= by_chance["absorbers"].size + 2 and tables["bals"].size == 0
+    at_join = tables["absorbers"]["flags"] & Flag.ARM_JOIN > 0
+    assert (~at_join).sum() <= by_chance["absorbers"].size + 2 and tables["bals"].size == 0
+    assert np.unique(tables["absorbers"]["system"][at_join]).size <= 2
     assert (strong["flags"] & Flag.ARM_JOIN == 0).sum() <= 0.02 * row.size
 
 

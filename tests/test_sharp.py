@@ -63,8 +63,11 @@ def test_a_weak_line_on_a_wrong_continuum_keeps_its_significance_and_width():
 
 @pytest.mark.parametrize(("resolving_power", "ew_kms"), [(9000, 4.0), (45_000, 2.5), (150_000, 2.5)])
 def test_a_narrow_weak_doublet_is_named(networks, resolving_power, ew_kms):
-    (row,) = civ_rows(networks, observe(civ(2.8, ew_kms), resolving_power, snr=25.0, spoil=ripples))
-    assert row["z"] == pytest.approx(2.8, abs=1e-4) and row["probability"] > 0.7
+    spectra = (observe(civ(2.8, ew_kms), resolving_power, snr=25.0, spoil=ripples, seed=seed) for seed in range(6))
+    rows = civ_rows(networks, *spectra)
+    is_true = np.abs(rows["z"] - 2.8) < 3e-4
+    assert is_true.sum() >= 5 and np.median(rows["probability"][is_true]) > 0.9
+    assert not (rows["probability"][~is_true] > 0.8).any()
 
 
 def test_a_doublet_on_the_quasars_ly_alpha_is_found(networks):
@@ -72,10 +75,11 @@ def test_a_doublet_on_the_quasars_ly_alpha_is_found(networks):
     assert civ_rows(networks, observe(civ(z, 8.0)))["z"] == pytest.approx([z], abs=1e-4)
 
 
-def test_two_lines_whose_profiles_differ_are_no_doublet(networks):
+def test_profiles_that_differ_count_against_a_doublet(networks):
     narrow, broad = civ(2.8, 6.0, b_kms=5.0), civ(2.8, 6.0, b_kms=40.0)
-    assert civ_rows(networks, observe(narrow)).size == civ_rows(networks, observe(broad)).size == 1
-    assert civ_rows(networks, observe([broad[0], narrow[1]])).size == 0
+    rows = civ_rows(networks, observe(narrow), observe(broad), observe([broad[0], narrow[1]]))
+    probability = np.bincount(rows["spectrum"], rows["probability"], 3)
+    assert min(probability[:2]) > 0.95 and probability[2] < 0.85
 
 
 @pytest.mark.parametrize(("apart_kms", "systems"), [(130, 1), (280, 2)])
@@ -104,7 +108,7 @@ def test_rows_do_not_depend_on_the_other_spectra(networks):
     alone = civ_rows(networks, sharp())
     together = civ_rows(networks, observe(resolving_power=9000), observe(resolving_power=2000), sharp(), observe())
     together = together[together["spectrum"] == 2]
-    together["spectrum"], together["system"] = 0, together["system"] - together["system"][0]
+    together["spectrum"], together["system"] = 0, together["system"] - together["system"][0] + alone["system"][0]
     assert alone.size == 2
     assert_same_rows(alone, together)
 

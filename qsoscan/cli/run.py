@@ -17,7 +17,7 @@ SOME_FILES_FAILED = 3
 @options.reading
 @click.option(
     "--min-probability", type=options.NumberRange(0, 1, min_open=True, max_open=True), metavar="P",
-    help="List metal systems down to this probability.  [default: that at which the list is about 95% real]",
+    help="List metal systems down to this probability.  [default: 0.5]",
 )  # fmt: skip
 @click.option("--refine/--no-refine", default=True, help="Refine the forest network's components by a Voigt fit.")
 @options.jobs

@@ -77,7 +77,7 @@ class MetalConfig:
     min_screen_logit: float = -1.8
     # In a sharp spectrum it is 1.5%, as only the judge sees what tells a doublet from a pair of telluric lines.
     min_sharp_screen_logit: float = -4.2
-    # Of a row of `absorbers`. In the degradation test, about 95% of the doublets above it are real.
+    # Of a row of `absorbers`. In the degradation test, 92% of the doublets above it are real, and 95% above 0.63.
     min_probability: float = 0.5
     # Of a line, given its system.
     min_line_probability: float = 0.3

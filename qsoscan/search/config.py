@@ -79,12 +79,18 @@ class MetalConfig:
     min_sharp_screen_logit: float = -4.2
     # Of a row of `absorbers`. In the degradation test, 92% of the doublets above it are real, and 95% above 0.63.
     min_probability: float = 0.5
+    # The lines of a less likely ion are still listed down to this, but with no name.
+    min_unnamed_probability: float = 0.3
     # Of a line, given its system.
     min_line_probability: float = 0.3
     # A system this likely stands even when likelier ones explain all but one of its lines, or all lie in troughs.
     sure_probability: float = 0.55
     # The U-Net's odds allow for a line being part of a system, so they must be this good once none is found.
     min_unexplained_logit: float = 1.0
+
+    @property
+    def lowest_probability(self) -> float:
+        return min(self.min_probability, self.min_unnamed_probability)
 
 
 @dataclass(frozen=True)

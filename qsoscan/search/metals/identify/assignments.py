@@ -10,7 +10,7 @@ from scipy.special import expit
 from qsoscan.jit import compiled
 from qsoscan.networks.judge import JudgeScores, expected_snr
 from qsoscan.networks.lines import trough_logits
-from qsoscan.physics.ions import NAMES_SYSTEM, OSCILLATOR, REST_WAVE, SAME_ION
+from qsoscan.physics.ions import ION_OF, IONS, NAMES_SYSTEM, OSCILLATOR, REST_WAVE, SAME_ION
 from qsoscan.records import nearest
 from qsoscan.search.config import MetalConfig
 from qsoscan.search.metals.detect.candidates import Candidates, observed_half_width
@@ -48,7 +48,7 @@ ASSIGNMENT = np.dtype(
         ("feature", "i8"),  # counted from zero
         ("line_list", "i1"),  # REAL or DECOY
         ("detected", "?"),  # if not, it is assigned only to be measured
-        ("named", "?"),  # whether its system is to be in `absorbers`
+        ("named", "?"),  # whether its ion is to be in `absorbers`
         ("in_trough", "?"),
         ("primary", "?"),  # true for one assignment of each feature
     ],
@@ -66,7 +66,7 @@ def assign_lines(
 ) -> np.ndarray:
     """ASSIGNMENT rows in order along the packed pixels, grouped into features."""
     probability = expit(scores.system_logit)
-    likely = np.flatnonzero(probability > config.min_probability)
+    likely = np.flatnonzero(probability > config.lowest_probability)
     assignments = group_into_features(_system_lines(packed, unet_outputs, systems, scores, likely, config))
     host = find_hosts(assignments)
     stands = _stands(assignments, host, probability, config)[assignments["system"]]
@@ -75,7 +75,7 @@ def assign_lines(
         for _ in range(2):  # joined clouds are wider, and may then touch others
             assignments = join_clouds(packed, assignments, find_hosts(assignments))
     assignments = assignments.compress(shows_itself(packed, assignments, probability.size)[assignments["system"]])
-    assignments["named"] = _earns_name(assignments, probability.size)[assignments["system"]]
+    assignments["named"] = _earn_names(assignments, probability.size, config.min_probability)
     assignments = assignments.compress(assignments["named"] | assignments["detected"])
     unexplained = _unexplained_lines(candidates, assignments.compress(assignments["detected"]), config)
     return group_into_features(np.concatenate((assignments, unexplained)))
@@ -95,7 +95,7 @@ def _system_lines(
     given_system = expit(scores.line_logit[likely]) * has_data
     probability = expit(scores.system_logit[likely, None]) * given_system
     detected = given_system > config.min_line_probability
-    ion_is_detected = (detected & (probability > config.min_probability)).astype(np.float32) @ SAME_ION > 0
+    ion_is_detected = (detected & (probability > config.lowest_probability)).astype(np.float32) @ SAME_ION > 0
     detected &= ion_is_detected
     strength_rank = has_data.astype(np.float32) @ STRONGER_OF_SAME_ION
     place, transition = np.nonzero(detected | (has_data & ion_is_detected & (strength_rank < REPORTED_LINES)))
@@ -128,12 +128,17 @@ def _stands(assignments: np.ndarray, host: np.ndarray, probability: np.ndarray, 
     return np.where(probability > config.sure_probability, own_lines >= 1, (own_lines >= 2) & (outside_troughs >= 1))
 
 
-def _earns_name(assignments: np.ndarray, systems: int) -> np.ndarray:
-    """Whether each of so many systems has two detected lines, one of them of an ion that names systems."""
-    system, detected = assignments["system"], assignments["detected"]
-    lines = np.bincount(system, detected, systems)
-    naming_lines = np.bincount(system, detected & NAMES_SYSTEM[assignments["transition"]], systems)
-    return (lines >= 2) & (naming_lines >= 1)
+def _earn_names(assignments: np.ndarray, systems: int, min_probability: float) -> np.ndarray:
+    """Whether each line's ion is likely enough, and its system has two detected lines of such ions.
+
+    One of them must be of an ion that names systems.
+    """
+    system, transition, detected = assignments["system"], assignments["transition"], assignments["detected"]
+    ion = system * len(IONS) + ION_OF[transition]
+    is_likely = np.isin(ion, ion[detected & (assignments["probability"] > min_probability)])
+    lines = np.bincount(system, detected & is_likely, systems)
+    naming_lines = np.bincount(system, detected & is_likely & NAMES_SYSTEM[transition], systems)
+    return is_likely & ((lines >= 2) & (naming_lines >= 1))[system]
 
 
 def _unexplained_lines(candidates: Candidates, explained: np.ndarray, config: MetalConfig) -> np.ndarray:

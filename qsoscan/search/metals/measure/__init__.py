@@ -42,7 +42,9 @@ def measure_lines(
     absorbers = absorber_rows(gridded, packed, assignments, own, measured, flags, is_listed)
     system_number = _number_systems(absorbers["system"].copy(), assignments["system"].max(initial=-1) + 1)
     absorbers["system"] = system_number[absorbers["system"]]
-    lines = line_rows(gridded, primaries, measured, flags, system_number[primaries["system"]])
+    lines = line_rows(
+        gridded, primaries, measured, flags, system_number[np.where(primaries["named"], primaries["system"], -1)]
+    )
     return lines.compress(is_listed), absorbers
 
 

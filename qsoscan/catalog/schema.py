@@ -206,7 +206,7 @@ TABLES = {
         Column("z", "f8", None, "Redshift of this ion's absorption"),
         _Z_ERR,
         Column("probability", "f4", None, "Probability that the system is real, and has a line of this ion with a true "
-               "S/N of 1.5 or more"),
+               "S/N of 1.5 or more; in a sharp spectrum, lines of 4 together"),
         Column("transition", "S10", None, "The ion's strongest transition that the spectrum covers"),
         Column("ew_rest", "f4", ANGSTROM, "Rest equivalent width of `transition`"),
         Column("ew_rest_err", "f4", ANGSTROM, "1-sigma error of `ew_rest`, including the continuum's"),

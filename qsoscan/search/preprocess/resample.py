@@ -48,7 +48,7 @@ class Gridded:
         """The wavelength, in Angstrom, of a position on the grid of each spectrum `row`."""
         return REST_START * np.exp((pixel + self.shift[row]) * (PIXEL_KMS / C_KMS))
 
-    def pixel(self, row: np.ndarray, wave: np.ndarray) -> np.ndarray:
+    def pixel(self, row: np.ndarray | int, wave: np.ndarray) -> np.ndarray:
         """The position of an observed wavelength on the grid of each spectrum `row`."""
         return unshifted_pixel(wave) - self.shift[row]
 

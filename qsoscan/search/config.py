@@ -80,7 +80,9 @@ class MetalConfig:
     # Of a row of `absorbers`. In the degradation test, 92% of the doublets above it are real, and 95% above 0.63.
     min_probability: float = 0.5
     # The lines of a less likely ion are still listed down to this, but with no name.
-    min_unnamed_probability: float = 0.3
+    min_unnamed_probability: float = 0.4
+    # Taken from the log odds of a system whose anchor is where two arms meet. Real steps exceed the mocks'.
+    arm_join_logit: float = 1.2
     # Of a line, given its system.
     min_line_probability: float = 0.3
     # A system this likely stands even when likelier ones explain all but one of its lines, or all lie in troughs.

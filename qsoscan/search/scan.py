@@ -64,7 +64,7 @@ def scan(
         bals = find_bals(gridded, packed, outputs, config.bals)
 
     with timed("systems"):
-        identified = identify_lines(networks, packed, zoomed, outputs, candidates, config.metals, decoys)
+        identified = identify_lines(networks, gridded, packed, zoomed, outputs, candidates, config.metals, decoys)
 
     with timed("measure"):
         lines, absorbers = measure_lines(gridded, winged.flux, continuum.poor, packed, zoomed, outputs, identified)

@@ -3,11 +3,10 @@
 import numpy as np
 
 from qsoscan.catalog.schema import UPPER_LIMIT_SIGMA, Flag
-from qsoscan.jit import compiled
 from qsoscan.physics.atomic import C_KMS
 from qsoscan.physics.ions import IS_GALACTIC, REST_WAVE
 from qsoscan.physics.sky import ATOMIC_SKY_LINES, DEEP_BANDS, STRONG_OH_LINES
-from qsoscan.search.flags import raise_flag
+from qsoscan.search.flags import is_at_arm_join, is_inside, raise_flag
 from qsoscan.search.metals.measure.features import MIN_UNBLENDED_SHARE
 from qsoscan.search.preprocess.resample import Gridded
 
@@ -39,12 +38,9 @@ def feature_flags(
     row, wave = primaries["row"], measured["wave"].copy()
     flags = np.zeros(wave.size, np.uint32)
     for flag, regions in REGIONS.items():
-        raise_flag(flags, flag, _inside(wave, regions))
+        raise_flag(flags, flag, is_inside(wave, regions))
     raise_flag(flags, Flag.SKY_LINE, (wave > OH_FOREST_START) & (measured["excess_variance"] > SKY_EXCESS_VARIANCE))
-    for batch, rows in gridded.batch_rows():
-        if batch.joins:
-            part = slice(*np.searchsorted(row, [rows.start, rows.stop]))
-            raise_flag(flags[part], Flag.ARM_JOIN, _inside(wave[part], np.array(batch.joins, float)))
+    raise_flag(flags, Flag.ARM_JOIN, is_at_arm_join(gridded, row, wave))
     raise_flag(flags, Flag.TROUGH, primaries["in_trough"])
     raise_flag(flags, Flag.BLEND, measured["is_cut"] | (share < MIN_UNBLENDED_SHARE))
     raise_flag(flags, Flag.MASKED_PIXELS, measured["masked_share"] > MIN_MASKED_SHARE)
@@ -54,14 +50,3 @@ def feature_flags(
 
 def is_upper_limit(ew: np.ndarray, ew_err: np.ndarray) -> np.ndarray:
     return ew < UPPER_LIMIT_SIGMA * ew_err
-
-
-@compiled
-def _inside(wave: np.ndarray, regions: np.ndarray) -> np.ndarray:
-    """Whether each wavelength is in any of the (regions, 2)."""
-    inside = np.zeros(wave.size, np.bool_)
-    for region in range(len(regions)):
-        low, high = regions[region, 0], regions[region, 1]
-        for line in range(wave.size):
-            inside[line] |= (low <= wave[line]) & (wave[line] <= high)
-    return inside

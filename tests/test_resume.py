@@ -143,7 +143,7 @@ def add_table(archive):
 
 CHANGES = {
     "--resolution was not given, and is now 2000": lambda archive: {"resolution": 2000.0},
-    "the threshold dlas.min_probability was 0.25, and is now 0.5": lambda archive: {
+    "the threshold dlas.min_probability was 0.22, and is now 0.5": lambda archive: {
         "config": SearchConfig(dlas=DlaConfig(min_probability=0.5))
     },
     "the hash of the judge model was": change_model,

@@ -13,6 +13,9 @@ from qsoscan.search.metals.identify.grouping import (
 )
 from qsoscan.search.metals.identify.line_lists import OFFSET_PIXELS
 
+# Low ions of over this half-width (160 km/s) have outlying clouds, to this many half-widths.
+WIDE_HALF_WIDTH_PIXELS, OUTLYING_HALF_WIDTHS = 4.0, 1.55
+
 
 def find_hosts(assignments: np.ndarray) -> np.ndarray:
     """For each of the ASSIGNMENT rows, the likeliest system that is near enough to take its own in."""
@@ -23,8 +26,10 @@ def find_hosts(assignments: np.ndarray) -> np.ndarray:
     row, line_list = strongest["row"][order], strongest["line_list"][order].astype(np.int64)
     redshift_pixel = strongest["centre"][order] - OFFSET_PIXELS[line_list, strongest["transition"][order]]
     min_apart = np.full(system.size, SAME_SYSTEM_PIXELS)
-    touching = np.where(PHASE[strongest["transition"][order]] == Phase.LOW, LOW_ION_TOUCHING_PIXELS, TOUCHING_PIXELS)
-    group, best = group_by_redshift(row, line_list, redshift_pixel, strongest["half_width"][order], min_apart, touching)
+    is_low, half_width = PHASE[strongest["transition"][order]] == Phase.LOW, strongest["half_width"][order]
+    reach = half_width * np.where(is_low & (half_width > WIDE_HALF_WIDTH_PIXELS), OUTLYING_HALF_WIDTHS, 1)
+    touching = np.where(is_low, LOW_ION_TOUCHING_PIXELS, TOUCHING_PIXELS)
+    group, best = group_by_redshift(row, line_list, redshift_pixel, reach, min_apart, touching)
     host = np.empty_like(system)
     host[order] = system[order[best[group]]]
     return host[np.searchsorted(system, assignments["system"])]
